@@ -5,8 +5,8 @@ use std::{fmt, sync::Arc};
 use kube::ResourceExt;
 
 use super::{
-    ClusterReference, DeletionPolicy, DurationText, FlowExpiration, FlowExpirationSpec, Limit,
-    QueueKind, Queues,
+    ClusterReference, ConditionStatus, ConditionType, DeletionPolicy, DurationText, FlowExpiration,
+    FlowExpirationSpec, Limit, QueueKind, Queues,
 };
 use crate::{
     model::{Finding, Millis, Pattern, QueueType, RESERVED_PREFIX, Reason, Severity, key},
@@ -99,6 +99,14 @@ impl FlowExpiration {
 
     pub fn applied_spec(&self) -> Option<&FlowExpirationSpec> {
         self.status.as_ref()?.applied_spec.as_deref()
+    }
+
+    /// Whether its status says so of its present spec.
+    pub fn is_ready(&self) -> bool {
+        let ready = self.status.as_ref().and_then(|status| status.condition(ConditionType::Ready));
+        ready.is_some_and(|ready| {
+            ready.status == ConditionStatus::True && ready.observed_generation == self.generation()
+        })
     }
 
     pub fn mode(&self) -> Mode {

@@ -132,8 +132,7 @@ impl Http {
     fn url(&self, path: &[&str]) -> Result<Url, BrokerError> {
         let mut full = format!("{}/api", self.root.path().trim_end_matches('/'));
         for segment in path {
-            // However they are encoded, these would address something else.
-            if matches!(*segment, "" | "." | "..") {
+            if !is_addressable(segment) {
                 return Err(BrokerError::Invalid(format!("{segment:?} cannot be part of a URL")));
             }
             full.push('/');
@@ -182,6 +181,11 @@ impl Http {
         let address = self.endpoint.url.as_str().trim_end_matches('/').into();
         BrokerError::Unreachable { address, problem: problem.into() }
     }
+}
+
+/// However they are encoded, the others would address something else.
+pub fn is_addressable(name: &str) -> bool {
+    !matches!(name, "" | "." | "..")
 }
 
 /// Connects to one host, whichever name the URL has.

@@ -12,10 +12,12 @@ use serde_json::{Value, json};
 
 use super::{
     BrokerError, Endpoint, InvalidEndpoint,
-    http::{Call, Http, Observer},
+    http::{Call, Http, Observer, is_addressable},
 };
 use crate::{
-    model::{Backlog, Binding, Definition, DestinationType, Queue, QueueType, Snapshot, Version},
+    model::{
+        Backlog, Binding, Definition, DestinationType, Queue, QueueType, Scope, Snapshot, Version,
+    },
     plan::{Flow, Object, WriteAction},
 };
 
@@ -134,10 +136,19 @@ impl Management {
     }
 
     /// Five requests, however many flows there are. If any fails there is no snapshot.
+    pub async fn snapshot(&self, vhost: &str, detail: Detail) -> Result<Snapshot, BrokerError> {
+        self.snapshot_of(vhost, detail, &Scope::All).await
+    }
+
+    /// The same with only some bindings, and a request more for each exchange or queue in `scope`.
     ///
     /// Queues are read before exchanges and bindings, so none is seen without its route.
-    pub async fn snapshot(&self, vhost: &str, detail: Detail) -> Result<Snapshot, BrokerError> {
-        let columns = "source,destination,destination_type,routing_key,arguments";
+    pub async fn snapshot_of(
+        &self,
+        vhost: &str,
+        detail: Detail,
+        scope: &Scope,
+    ) -> Result<Snapshot, BrokerError> {
         let brief = [("columns", "name,type,arguments"), ("disable_stats", "true")];
         let mut snapshot = Snapshot {
             vhost: vhost.into(),
@@ -146,11 +157,36 @@ impl Management {
             operator_policies: self.list("operator-policies", vhost, &[]).await?,
             queues: self.queues(vhost, detail).await?,
             exchanges: self.list("exchanges", vhost, &brief).await?,
-            bindings: self.list("bindings", vhost, &[("columns", columns)]).await?,
+            bindings: self.bindings(vhost, scope).await?,
         };
         self.add_silent_queues(&mut snapshot).await?;
         snapshot.bindings.retain(|binding| !binding.source.is_empty());
         Ok(snapshot)
+    }
+
+    /// At least those in `scope`, and the default exchange's.
+    async fn bindings(&self, vhost: &str, scope: &Scope) -> Result<Vec<Binding>, BrokerError> {
+        let query = [("columns", "source,destination,destination_type,routing_key,arguments")];
+        let (exchanges, queues) = match scope {
+            Scope::Only { out_of_exchanges: exchanges, into_queues: queues }
+                if exchanges.iter().chain(queues).all(|name| is_addressable(name)) =>
+            {
+                (exchanges, queues)
+            }
+            _ => return self.list("bindings", vhost, &query).await,
+        };
+        let mut bindings = Vec::new();
+        for exchange in exchanges.iter().map(String::as_str).chain(["amq.default"]) {
+            let path = ["exchanges", vhost, exchange, "bindings", "source"];
+            bindings.append(&mut self.list_at(&path, &query).await?);
+        }
+        for queue in queues {
+            let into: Vec<Binding> =
+                self.list_at(&["queues", vhost, queue, "bindings"], &query).await?;
+            let is_new = |it: &Binding| !it.source.is_empty() && !exchanges.contains(&it.source);
+            bindings.extend(into.into_iter().filter(is_new));
+        }
+        Ok(bindings)
     }
 
     /// The listing with counts asks each queue, and leaves out without a word one that is slow to
@@ -258,8 +294,17 @@ impl Management {
         vhost: &str,
         query: &[(&str, &str)],
     ) -> Result<Vec<T>, BrokerError> {
-        self.get(&[what, vhost], query).await.map_err(|error| match error {
-            BrokerError::NotFound => BrokerError::VhostNotFound(vhost.into()),
+        self.list_at(&[what, vhost], query).await
+    }
+
+    /// The second segment is the vhost. A listing for a missing exchange or queue is just empty.
+    async fn list_at<T: DeserializeOwned>(
+        &self,
+        path: &[&str],
+        query: &[(&str, &str)],
+    ) -> Result<Vec<T>, BrokerError> {
+        self.get(path, query).await.map_err(|error| match error {
+            BrokerError::NotFound => BrokerError::VhostNotFound(path[1].into()),
             other => other,
         })
     }

@@ -18,6 +18,7 @@ mod proof;
 mod reach;
 mod route;
 mod routing;
+mod scope;
 mod settings;
 mod snapshot;
 mod standing;
@@ -35,6 +36,7 @@ pub use policy::{ApplyTo, Policy, Priority, rank};
 pub use proof::Prover;
 pub use route::{Failure, OnwardLoss, Proof, Route};
 pub use routing::Router;
+pub use scope::Scope;
 pub use settings::{Overflow, Setting, Settings, Source};
 pub use snapshot::{
     Backlog, Binding, DestinationType, Exchange, Queue, QueueType, Snapshot, Version,

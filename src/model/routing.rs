@@ -1,9 +1,12 @@
 //! How a vhost's exchanges together route a dead letter.
 
-use std::collections::{HashMap, HashSet};
+use std::{
+    cell::RefCell,
+    collections::{HashMap, HashSet},
+};
 
 use super::{
-    Binding, DestinationType, Keys, Queue, RESERVED_PREFIX, Snapshot,
+    Binding, DestinationType, Keys, Queue, RESERVED_PREFIX, Scope, Snapshot,
     exchange::{DeadLetter, Matcher, Node, exchanges_with_alternates},
     reach::Reach,
     topic,
@@ -24,6 +27,7 @@ pub struct Router<'a> {
     any_alternate: bool,
     /// Whether some headers binding looks at which queue a message died in.
     pub(super) looks_at_origin: bool,
+    consulted: RefCell<Scope>,
 }
 
 impl<'a> Router<'a> {
@@ -60,7 +64,20 @@ impl<'a> Router<'a> {
             inbound,
             fresh_word,
             longest_run: keys().map(|key| key.matches('*').count()).max().unwrap_or(0) + 1,
+            consulted: Scope::NOTHING.into(),
         }
+    }
+
+    /// The bindings on which its answers so far depend.
+    pub fn consulted(&self) -> Scope {
+        self.consulted.borrow().clone()
+    }
+
+    /// An exchange with its bindings. Nothing reaches those but through here.
+    fn consult(&self, exchange: &str) -> Option<(&'a str, &Node<'a>)> {
+        let (name, node) = self.exchanges.get_key_value(exchange)?;
+        self.consulted.borrow_mut().add_exchange(name);
+        Some((name, node))
     }
 
     pub fn queue(&self, name: &str) -> Option<&'a Queue> {
@@ -73,6 +90,7 @@ impl<'a> Router<'a> {
 
     /// The bindings that lead into a queue, but for the default exchange's.
     pub fn bindings_into(&self, queue: &str) -> &[&'a Binding] {
+        self.consulted.borrow_mut().add_queue(queue);
         self.inbound.get(queue).map_or(&[], Vec::as_slice)
     }
 
@@ -103,8 +121,8 @@ impl<'a> Router<'a> {
 
     /// Whether `exchange` has a binding or an alternate.
     pub(super) fn has_way_out(&self, exchange: &str) -> bool {
-        let node = self.exchanges.get(exchange);
-        node.is_some_and(|node| !node.bindings.is_empty() || node.has_alternate())
+        let node = self.consult(exchange);
+        node.is_some_and(|(_, node)| !node.bindings.is_empty() || node.has_alternate())
     }
 
     /// Keys such that all of `keys` have a route from `exchange` if these do.
@@ -168,7 +186,7 @@ impl<'a> Router<'a> {
     fn behind(&self, exchange: &str) -> Vec<&Node<'a>> {
         let (mut nodes, mut seen, mut open) = (Vec::new(), HashSet::new(), vec![exchange]);
         while let Some(name) = open.pop() {
-            if let Some(node) = self.exchanges.get(name).filter(|_| seen.insert(name)) {
+            if let Some((_, node)) = self.consult(name).filter(|_| seen.insert(name)) {
                 let onward = node.bindings.iter();
                 let onward = onward.filter(|b| b.destination_type == DestinationType::Exchange);
                 open.extend(onward.map(|b| b.destination.as_str()));
@@ -194,10 +212,8 @@ impl<'a> Router<'a> {
         depth: usize,
     ) -> Reach<'a> {
         // The broker visits an exchange once. Reached second-hand, the default one routes nothing.
-        let Some((name, node)) = self.exchanges.get_key_value(exchange) else {
-            return Reach::NOWHERE;
-        };
-        if seen.contains(name) {
+        let Some((name, node)) = self.consult(exchange) else { return Reach::NOWHERE };
+        if seen.contains(&name) {
             return Reach::NOWHERE;
         }
         if depth == MAX_DEPTH {

@@ -8,18 +8,27 @@ use std::{
 
 use tokio::time::sleep;
 
-use super::{rehearsals::Gate, report::concurrently, worker::Worker};
+use super::{
+    rehearsals::Gate,
+    report::is_held,
+    step::Step,
+    worker::{Pass, Worker},
+};
 use crate::{
     api::FlowExpiration,
     broker::{BrokerError, Detail, Management},
-    model::{Finding, Policy, Reason, Severity, Snapshot},
-    plan::{self, Declaration, Flow, FlowId, MAX_STEPS, Object, Owner, Patience, Plan, Write},
+    model::{Finding, Policy, Scope, Snapshot},
+    plan::{self, Flow, FlowId, MAX_STEPS, Owner, Patience, Plan},
 };
 
 /// A broken route is believed only if a second snapshot, this much later, shows it too.
 const SECOND_LOOK: Duration = Duration::from_secs(1);
-/// A queue takes in a policy a moment after the broker has stored it.
-const UPTAKE: Duration = Duration::from_millis(250);
+/// How long writes may go on before their proofs need a fresh snapshot, unless looking is so slow
+/// that it would take more than a part in `LOOKS_APART` of the time.
+const TRUST: Duration = Duration::from_secs(2);
+const LOOKS_APART: u32 = 10;
+/// Listing this many every ten seconds takes a fortieth of a core from the broker.
+const MANY_BINDINGS: usize = 10_000;
 /// How long a spec whose policy the broker refused is not tried again.
 const REFUSAL_LIFETIME: Duration = Duration::from_secs(300);
 
@@ -30,7 +39,11 @@ pub struct Memory {
     /// The owner's policies as they were left, if the last reconcile ran to its end.
     policies: Option<Vec<Policy>>,
     /// By flow: the generation, the broker's objection, and when.
-    refusals: HashMap<FlowId, (i64, Finding, Instant)>,
+    pub refusals: HashMap<FlowId, (i64, Finding, Instant)>,
+    /// The queues that are stale though the broker has been made to match them again.
+    pub rematched: BTreeSet<String>,
+    /// The bindings to read next.
+    scope: Scope,
 }
 
 pub struct Converged {
@@ -40,26 +53,35 @@ pub struct Converged {
     pub more: HashMap<FlowId, Vec<Finding>>,
     /// The flows whose policies someone else had changed.
     pub repaired: BTreeSet<FlowId>,
-    /// Whether a later look could get further.
-    pub waiting: bool,
+    pub next: Next,
+}
+
+/// When another look could get further.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Next {
+    AtOnce,
+    Soon,
+    AsUsual,
 }
 
 impl Converged {
     pub fn is_settled(&self) -> bool {
-        let mut sound =
-            self.plan.verdicts.iter().filter(|v| !v.findings.iter().any(Finding::is_error));
+        let mut sound = self.plan.verdicts.iter().filter(|verdict| !verdict.has_errors());
         self.plan.is_settled() && sound.all(|verdict| verdict.settled || !verdict.accepted)
     }
 }
 
-struct Convergence<'a> {
-    worker: &'a mut Worker,
-    broker: &'a Management,
-    owner: Owner,
-    resources: Vec<Arc<FlowExpiration>>,
+pub struct Convergence<'a> {
+    pub worker: &'a mut Worker,
+    pub broker: &'a Management,
+    pub owner: Owner,
+    pub resources: Vec<Arc<FlowExpiration>>,
     /// One for each resource, as the planner is to see it in the next step.
-    flows: Vec<Flow>,
-    more: HashMap<FlowId, Vec<Finding>>,
+    pub flows: Vec<Flow>,
+    pub more: HashMap<FlowId, Vec<Finding>>,
+    /// When the last snapshot is too old to write by.
+    pub trusted_until: Instant,
+    last_step: Step,
 }
 
 impl Worker {
@@ -81,11 +103,17 @@ impl Worker {
             }
             flow
         });
-        let flows = flows.collect();
-        let owner = self.key.connection.owner(&self.context.options.installation);
-        Convergence { worker: self, broker, owner, resources, flows, more: HashMap::new() }
-            .run()
-            .await
+        let convergence = Convergence {
+            flows: flows.collect(),
+            owner: self.key.connection.owner(&self.context.options.installation),
+            worker: self,
+            broker,
+            resources,
+            more: HashMap::new(),
+            trusted_until: Instant::now(),
+            last_step: Step::Idle,
+        };
+        convergence.run().await
     }
 }
 
@@ -98,26 +126,56 @@ impl Convergence<'_> {
         let mut confirmed = false;
         for _ in 0..MAX_STEPS {
             if plan.withdraws && !confirmed {
-                confirmed = true;
                 sleep(SECOND_LOOK).await;
-            } else if !self.start_rehearsals(&plan, &snapshot) && !self.step(&plan).await? {
-                break;
+            } else if !self.start_rehearsals(&plan, &snapshot) {
+                self.last_step = self.step(&plan).await?;
+                if self.last_step == Step::Idle {
+                    break;
+                }
             }
+            confirmed = plan.withdraws;
             drop((plan, snapshot));
             (plan, snapshot) = self.look().await?;
         }
-        repaired.retain(|flow| !plan.writes.iter().any(|write| write.flows.contains(flow)));
+        for flow in plan.writes.iter().flat_map(|write| &write.flows) {
+            repaired.remove(flow);
+        }
         let memory = &mut self.worker.memory;
-        let prefix = self.owner.policy_prefix();
-        let own = snapshot.policies.iter().filter(|policy| policy.name.starts_with(&prefix));
+        let own = snapshot.policies.iter().filter(|policy| self.owner.owns(&policy.name));
         memory.policies = Some(own.cloned().collect());
-        Ok(Converged { plan, more: self.more, repaired, waiting: memory.patience.is_waiting() })
+        let next = match self.last_step {
+            Step::CutShort => Next::AtOnce,
+            _ if memory.patience.is_waiting() => Next::Soon,
+            _ => Next::AsUsual,
+        };
+        Ok(Converged { plan, more: self.more, repaired, next })
     }
 
+    /// Reads and plans. Where bindings are many, it reads only those that the last plan looked at.
     async fn look(&mut self) -> Result<(Plan, Arc<Snapshot>), BrokerError> {
+        let started = Instant::now();
+        let mut scope =
+            if self.may_rehearse() { Scope::All } else { self.worker.memory.scope.clone() };
+        loop {
+            let (plan, snapshot, patience) = self.look_at(&scope).await?;
+            // A plan that looked at bindings which were not read is void.
+            if scope.widen(&plan.consulted) {
+                continue;
+            }
+            let few = scope == Scope::All && snapshot.bindings.len() < MANY_BINDINGS;
+            let memory = &mut self.worker.memory;
+            memory.scope = if few { Scope::All } else { plan.consulted.clone() };
+            memory.patience = patience;
+            memory.rematched.retain(|queue| plan.stale.contains(queue));
+            self.trusted_until = Instant::now() + TRUST.max(started.elapsed() * LOOKS_APART);
+            return Ok((plan, snapshot.into()));
+        }
+    }
+
+    async fn look_at(&self, scope: &Scope) -> Result<(Plan, Snapshot, Patience), BrokerError> {
         let patience = self.worker.memory.patience.at(Instant::now());
         let detail = Detail::needed_by(&self.flows);
-        let snapshot = self.broker.snapshot(&self.worker.key.vhost, detail).await?;
+        let snapshot = self.broker.snapshot_of(&self.worker.key.vhost, detail, scope).await?;
 
         let (owner, flows) = (self.owner.clone(), self.flows.clone());
         let _planner = self.worker.context.planners.acquire().await;
@@ -125,9 +183,15 @@ impl Convergence<'_> {
             let plan = plan::plan(&owner, &flows, &snapshot, &patience);
             (plan, snapshot, patience)
         });
-        let (plan, snapshot, patience) = planning.await.expect("planning does not panic");
-        self.worker.memory.patience = patience;
-        Ok((plan, snapshot.into()))
+        Ok(planning.await.expect("planning does not panic"))
+    }
+
+    /// A rehearsal copies more of the vhost than a proof looks at.
+    fn may_rehearse(&self) -> bool {
+        let mut entries = self.resources.iter().zip(&self.flows);
+        entries.any(|(resource, flow)| {
+            flow.wanted.is_ok() && matches!(self.worker.gate(resource), Gate::Untried)
+        })
     }
 
     /// Holds back each accepted spec that has not been rehearsed. If there is one, the plan is void.
@@ -145,126 +209,28 @@ impl Convergence<'_> {
         !held.is_empty()
     }
 
-    /// Does what the plan says. Returns whether it needs planning again.
-    async fn step(&mut self, plan: &Plan) -> Result<bool, BrokerError> {
-        if !plan.declarations.is_empty() {
-            self.declare(&plan.declarations).await?;
-            return Ok(true);
+    /// While the writes go on and on, flows that are done need not wait for the others.
+    pub async fn report_finished(&self, plan: &Plan) {
+        if self.last_step != Step::CutShort {
+            return;
         }
-        if !self.record(plan).await {
-            return Ok(true);
-        }
-        for verdict in plan.verdicts.iter().filter(|verdict| verdict.accepted && !verdict.settled) {
-            let passing = verdict.findings.iter().filter(|f| f.reason.concerns_transition());
-            passing.for_each(|f| self.more.entry(verdict.id.clone()).or_default().push(f.clone()));
-        }
-        for write in &plan.writes {
-            if !self.write(write).await? {
-                return Ok(true);
-            }
-        }
-        if plan.steps && !plan.writes.is_empty() {
-            sleep(UPTAKE).await;
-        }
-        Ok(self.remove(&plan.removals).await? || !plan.writes.is_empty())
-    }
-
-    /// The API server learns of an accepted spec before the broker does. One that cannot be
-    /// recorded is held back, and the plan is void.
-    async fn record(&mut self, plan: &Plan) -> bool {
-        let worker = &*self.worker;
-        let accepted = self.resources.iter().zip(&mut self.flows).zip(&plan.verdicts);
-        let accepted = accepted.filter(|(_, verdict)| verdict.accepted);
-        let recorded = accepted.map(async |((resource, flow), _)| {
-            let recorded = worker.record_acceptance(resource).await;
-            if recorded {
-                flow.applied = flow.wanted.clone().ok();
-            } else {
-                let message = "waiting for the API server to record the change";
-                flow.wanted = Err(vec![worker.error(Reason::Progressing, message)]);
-            }
-            recorded
+        let finished = self.resources.iter().zip(&plan.verdicts).filter(|(resource, verdict)| {
+            let held = self.worker.unit.latest(resource).is_some_and(|latest| is_held(&latest));
+            held && verdict.accepted && verdict.settled && !verdict.has_errors()
         });
-        concurrently(recorded).await.into_iter().all(|recorded| recorded)
-    }
-
-    /// Returns whether the broker took it. If not, its flows are set aside so the others can go on.
-    async fn write(&mut self, write: &Write) -> Result<bool, BrokerError> {
-        let (context, vhost) = (&self.worker.context, &self.worker.key.vhost);
-        let error = match context.mandate.exercise(self.broker.write(vhost, &write.action)).await {
-            Ok(()) => {
-                let deleted = matches!(write.action, plan::WriteAction::Delete(_));
-                tracing::info!(policy = write.policy_name(), deleted, "wrote a policy");
-                return Ok(true);
-            }
-            Err(error @ BrokerError::Invalid(_)) if !write.flows.is_empty() => error,
-            Err(error) => return Err(error),
-        };
-        let message =
-            format!("its policy cannot be written, as {error}. Check extraDefinition and queues");
-        let finding = self.worker.error(Reason::InvalidSpec, message);
-        let entries = self.resources.iter().zip(&mut self.flows);
-        for (resource, flow) in entries.filter(|(_, flow)| write.flows.contains(&flow.id)) {
-            let before = resource.to_flow().applied;
-            let is_edit = flow.applied != before || before.is_none();
-            if is_edit {
-                let refusal = (resource.generation(), finding.clone(), Instant::now());
-                self.worker.memory.refusals.insert(flow.id.clone(), refusal);
-            }
-            // With no spec at all, its members stay as they are.
-            (flow.wanted, flow.applied) = (Err(vec![finding.clone()]), before.filter(|_| is_edit));
-        }
-        Ok(false)
-    }
-
-    async fn declare(&mut self, declarations: &[Declaration]) -> Result<(), BrokerError> {
-        let (context, vhost) = (&self.worker.context, &self.worker.key.vhost);
-        for Declaration { flow, object } in declarations {
-            let Some(flow) =
-                self.flows.iter_mut().find(|known| known.id == *flow && known.may_declare)
-            else {
-                continue;
-            };
-            match context.mandate.exercise(self.broker.declare(vhost, object)).await {
-                Ok(()) => tracing::info!(flow = %flow.id, "declared the {object}"),
-                Err(error @ BrokerError::Unreachable { .. }) => return Err(error),
-                // It went again, or someone else declared it first: the next look shows which.
-                Err(BrokerError::NotFound) => break,
-                Err(BrokerError::Invalid(reason)) if reason.starts_with("inequivalent") => break,
-                Err(error) => {
-                    flow.may_declare = false;
-                    let message = format!("the {object} is missing, and {error}");
-                    let finding = Finding::new(Severity::Error, error.reason(), vhost, message);
-                    self.more.entry(flow.id.clone()).or_default().push(finding);
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// Returns whether anything was removed. A leftover that stays does no harm.
-    async fn remove(&self, objects: &[Object]) -> Result<bool, BrokerError> {
-        let (context, vhost) = (&self.worker.context, &self.worker.key.vhost);
-        let mut any = false;
-        for object in objects {
-            match context.mandate.exercise(self.broker.remove(vhost, object)).await {
-                Ok(()) => {
-                    tracing::info!("removed the unused {object}");
-                    any = true;
-                }
-                Err(error @ BrokerError::Unreachable { .. }) => return Err(error),
-                Err(error) => tracing::warn!(%error, "cannot remove the unused {object}"),
-            }
-        }
-        Ok(any)
+        let finished: Vec<_> = finished.map(|(resource, _)| resource.clone()).collect();
+        let (plan, more) = (plan.clone(), self.more.clone());
+        let so_far = Converged { plan, more, repaired: BTreeSet::new(), next: Next::AtOnce };
+        let pass = Pass { barred: HashMap::new(), outcome: Some(Ok(so_far)) };
+        self.worker.report(&finished, &pass).await;
     }
 }
 
 /// The flows of the writes that touch a policy which is not as it was left.
 fn drifted(left: &[Policy], found: &[Policy], plan: &Plan) -> BTreeSet<FlowId> {
-    let named =
-        |policies: &'_ [Policy], name: &str| policies.iter().find(|p| p.name == name).cloned();
-    let writes = plan.writes.iter();
-    let repairs = writes.filter(|w| named(left, w.policy_name()) != named(found, w.policy_name()));
+    let [left, found] = [left, found].map(|all| all.iter().map(|policy| (&*policy.name, policy)));
+    let (left, found): (HashMap<_, _>, HashMap<_, _>) = (left.collect(), found.collect());
+    let changed = |name| left.get(name) != found.get(name);
+    let repairs = plan.writes.iter().filter(|write| changed(write.action.policy_name()));
     repairs.flat_map(|write| write.flows.iter().cloned()).collect()
 }

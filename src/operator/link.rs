@@ -61,6 +61,11 @@ impl Link {
             }
             other => other.map(|(access, _)| access),
         };
+        // All connections start together. Later, none may wait its turn at a stalled API server.
+        let _turn = match previous {
+            None => Some(context.api_requests.acquire().await),
+            Some(_) => None,
+        };
         let access = match (cluster::resolve(&context.client, &self.reference).await, previous) {
             // Routes are still checked while the API server is away.
             (Err(ConnectionError::Unavailable(_)), Some(previous)) => previous,

@@ -11,6 +11,7 @@ mod mandate;
 mod measure;
 mod rehearsals;
 mod report;
+mod step;
 mod unit;
 mod watch;
 mod worker;
@@ -31,8 +32,8 @@ use crate::{
 };
 use mandate::Mandate;
 
-/// Writes to the API server that may be under way at once.
-const API_WRITES: usize = 16;
+/// Requests to the API server that may be under way at once.
+const API_REQUESTS: usize = 16;
 /// Plans that may be computed at once.
 const PLANNERS: usize = 2;
 /// Rehearsals that may run at once.
@@ -70,7 +71,7 @@ struct Context {
     mandate: Mandate,
     readiness: Readiness,
     metrics: Metrics,
-    api_writes: Semaphore,
+    api_requests: Semaphore,
     planners: Semaphore,
     stages: Semaphore,
 }
@@ -107,7 +108,7 @@ pub async fn run(options: Options) -> Result<(), RunError> {
         mandate: Mandate::default(),
         readiness: Readiness::default(),
         metrics: Metrics::default(),
-        api_writes: Semaphore::new(API_WRITES),
+        api_requests: Semaphore::new(API_REQUESTS),
         planners: Semaphore::new(PLANNERS),
         stages: Semaphore::new(STAGES),
     });

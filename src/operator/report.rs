@@ -7,7 +7,7 @@ use jiff::{Timestamp, Unit};
 use kube::ResourceExt;
 
 use super::{
-    API_WRITES,
+    API_REQUESTS,
     worker::{Pass, Worker},
 };
 use crate::{
@@ -30,7 +30,7 @@ pub fn is_held(flow: &FlowExpiration) -> bool {
 pub fn concurrently<'a, F: Future<Output: Send> + Send + 'a>(
     jobs: impl Iterator<Item = F> + Send + 'a,
 ) -> BoxFuture<'a, Vec<F::Output>> {
-    stream::iter(jobs).buffered(API_WRITES).collect().boxed()
+    stream::iter(jobs).buffered(API_REQUESTS).collect().boxed()
 }
 
 struct News {
@@ -116,6 +116,9 @@ impl Worker {
             return released.then(|| vec![farewell]);
         }
         let Some(observation) = observation else { return Some(Vec::new()) };
+        // It may have been reported Ready earlier in this reconcile.
+        let is_ahead = latest.generation() == flow.generation() && latest.is_ready();
+        let flow = if is_ahead { &latest } else { flow };
         let now = Timestamp::now().round(Unit::Second).unwrap_or_default();
         let mut status = describe(flow, &observation, now);
         if matches!(observation, Observation::Blind(_)) {
@@ -181,7 +184,7 @@ impl Worker {
         flow: &FlowExpiration,
         write: impl Future<Output = kube::Result<FlowExpiration>>,
     ) -> bool {
-        let _turn = self.context.api_writes.acquire().await;
+        let _turn = self.context.api_requests.acquire().await;
         match self.context.mandate.exercise(write).await {
             Ok(written) => self.unit.update(written),
             Err(error) => {

@@ -6,7 +6,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use super::{
     Context,
-    converge::{Converged, Memory},
+    converge::{Converged, Memory, Next},
     link::{Access, Link, back_off},
     rehearsals::Rehearsals,
     unit::{Unit, UnitKey},
@@ -106,8 +106,12 @@ impl Worker {
             _ => converged.is_some_and(|done| done.plan.has_leftovers),
         };
         let settled = reported && converged.is_none_or(Converged::is_settled);
+        let next = converged.map_or(Next::AsUsual, |done| done.next);
+        if next == Next::AtOnce {
+            return Instant::now();
+        }
         self.unsettled_passes = if settled { 0 } else { self.unsettled_passes + 1 };
-        let waiting = converged.is_some_and(|done| done.waiting)
+        let waiting = next == Next::Soon
             || flows
                 .iter()
                 .any(|flow| flow.mode() == Mode::Deleting && super::report::is_held(flow));

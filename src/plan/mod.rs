@@ -16,7 +16,7 @@ mod selector;
 
 use std::borrow::Cow;
 
-pub use encode::{Write, WriteAction, fits_in_a_policy};
+pub use encode::{Write, WriteAction, fits_in_a_policy, rematch};
 pub use flow::{
     APPROVE_ANNOTATION, Approval, DeadLetter, Destination, Flow, FlowId, Limit, Mode, Spec,
     Strategy, Ttl,
@@ -35,6 +35,7 @@ use encode::Stored;
 /// Plans the next step for one vhost. `flows` are all of `owner`'s there, the oldest first.
 pub fn plan(owner: &Owner, flows: &[Flow], snapshot: &Snapshot, patience: &Patience) -> Plan {
     let stored = Stored::read(owner, &snapshot.policies);
+    let mut consulted = scaffold::consulted(owner, flows, snapshot);
     let mut flows = Cow::Borrowed(flows);
     loop {
         let candidates = flows.iter().flat_map(|flow| flow.specs().map(move |spec| (flow, spec)));
@@ -50,8 +51,11 @@ pub fn plan(owner: &Owner, flows: &[Flow], snapshot: &Snapshot, patience: &Patie
             let declarations = scaffold::missing(owner, decision.specs(), snapshot);
             let removals = scaffold::unused(owner, decision.specs(), snapshot, patience);
             let writes = encode::writes(owner, &stored, decision.members());
-            return Plan::new(&decision, declarations, writes, removals);
+            let mut plan = Plan::new(&decision, declarations, writes, removals);
+            plan.consulted.widen(&consulted);
+            return plan;
         }
+        consulted.widen(&scene.router.consulted());
         let mut rest = flows.to_vec();
         for (flow, findings) in refused_builders {
             rest[flow].wanted = Err(findings.to_vec());

@@ -12,8 +12,8 @@ use super::{
     scaffold::{self, Removals},
 };
 use crate::model::{
-    Backlog, Cause, Definition, Finding, Proof, QueueType, Reason, Route, Settings, Severity,
-    Snapshot,
+    Backlog, Cause, Definition, Finding, Proof, QueueType, Reason, Route, Scope, Settings,
+    Severity, Snapshot,
 };
 
 #[derive(Clone, Debug)]
@@ -32,10 +32,14 @@ pub struct Plan {
     pub withdraws: bool,
     /// The writes are a stepping stone, which queues need a moment to take in.
     pub steps: bool,
-    /// Residues or ladders are on the broker, which a later plan will remove.
+    /// Residues, ladders or stale queues are on the broker, which a later plan will clear.
     pub has_leftovers: bool,
     /// Ladders are among them.
     pub has_unused_ladders: bool,
+    /// The queues that the broker keeps under the wrong policy. Any write mends them.
+    pub stale: BTreeSet<String>,
+    /// The bindings that it depends on.
+    pub consulted: Scope,
 }
 
 #[derive(Clone, Debug)]
@@ -55,6 +59,12 @@ pub struct Verdict {
     /// How many messages are in the queue of its first error.
     pub at_stake: Option<u64>,
     pub load: Load,
+}
+
+impl Verdict {
+    pub fn has_errors(&self) -> bool {
+        self.findings.iter().any(Finding::is_error)
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -85,10 +95,18 @@ impl Plan {
         let outcomes = || decision.outcomes.iter().flatten();
         let lasting = || outcomes().filter(|o| o.subject.presence == Presence::Lasting);
         let mut tags = decision.scene.stored.members().map(|(_, member)| &member.tag);
+        let judge = decision.judge();
+        let subjects = decision.scene.subjects.iter();
+        let suspects: Vec<_> = subjects.filter(|subject| judge.seems_stale(subject)).collect();
+        let stale = suspects.iter().filter(|subject| judge.stays_stale(subject));
         let mut plan = Self {
             withdraws: !writes.is_empty() && lasting().any(|outcome| outcome.withdraws),
             steps: lasting().any(|outcome| outcome.stepping_stone.is_some()),
-            has_leftovers: removals.pending || tags.any(|tag| matches!(tag, Tag::Left(_))),
+            has_leftovers: removals.pending
+                || !suspects.is_empty()
+                || tags.any(|tag| matches!(tag, Tag::Left(_))),
+            stale: stale.map(|subject| subject.queue.name.clone()).collect(),
+            consulted: Scope::All,
             has_unused_ladders: removals.pending,
             verdicts: (0..decision.scene.flows.len()).map(|at| verdict(decision, at)).collect(),
             declarations,
@@ -107,6 +125,7 @@ impl Plan {
             let queue = error.and_then(|error| decision.scene.router.queue(error.queue.as_ref()?));
             verdict.at_stake = queue.and_then(|queue| Some(queue.backlog?.total()));
         }
+        plan.consulted = decision.scene.router.consulted();
         plan
     }
 

@@ -20,8 +20,13 @@ impl Owner {
         &self.0
     }
 
+    pub fn owns(&self, policy: &str) -> bool {
+        let rest = policy.strip_prefix(POLICY_PREFIX).and_then(|rest| rest.strip_prefix(&self.0));
+        rest.is_some_and(|rest| rest.starts_with('-'))
+    }
+
     /// What the names of its policies start with.
-    pub fn policy_prefix(&self) -> String {
+    pub(super) fn policy_prefix(&self) -> String {
         format!("{POLICY_PREFIX}{}-", self.0)
     }
 }

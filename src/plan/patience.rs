@@ -22,6 +22,8 @@ pub(super) enum Doubt {
     LadderIdle,
     UnusedQueue,
     UnusedExchange,
+    /// Is the queue only slow to take its policy in?
+    Stale,
 }
 
 /// How long the planner has had each of its doubts. A doubt lasts while every plan raises it.

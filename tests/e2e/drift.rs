@@ -143,3 +143,39 @@ async fn a_refused_edit_keeps_the_last_good_settings_checked_and_repaired_across
     flow.ready().await;
     assert_eq!(scene.ttl_of("work").await, Some(HOUR));
 }
+
+#[tokio::test]
+async fn a_queue_that_the_broker_left_under_a_deleted_policy_gets_its_own_back() {
+    let scene = Scene::with_work("stale", Classic).await;
+    let flow = scene.ready("flow", expiring(json!({}))).await;
+    let before = scene.policies().await;
+    scene.operator.signal(Signal::Stop);
+    for n in 0..4 {
+        scene.queue(&format!("{}{n}", "a".repeat(20)), Classic).await;
+    }
+    // The broker is still matching the slow pattern when the deletion has come and gone.
+    eventually("the broker loses the race", async || {
+        let write = scene.policy("slow", "^work$|^(a+)+$", 999, json!({"max-length": 100}));
+        let delete = async {
+            eventually("it is stored", async || scene.find("policies", "slow").await).await;
+            scene.delete_policy("slow").await;
+        };
+        tokio::join!(write, delete);
+        scene.find_queue("work").await.unwrap()["policy"] == "slow"
+    })
+    .await;
+    assert_eq!(scene.policies().await, before);
+    scene.assert_keeps("work").await;
+
+    let writes = scene.proxy.writes().len();
+    scene.operator.signal(Signal::Cont);
+    eventually("a policy is written and deleted", async || {
+        scene.proxy.writes().len() == writes + 2
+    })
+    .await;
+    scene.assert_expires("work").await;
+    flow.ready().await;
+    scene.reconciled().await;
+    scene.assert_no_writes_since(writes + 2);
+    assert_eq!(scene.policies().await, before);
+}

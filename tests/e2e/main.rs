@@ -34,6 +34,7 @@ mod rehearsal;
 mod restarts;
 mod retry;
 mod routes;
+mod scale;
 mod scene;
 mod selection;
 mod sharing;

@@ -6,5 +6,7 @@ mod encoding;
 mod fuzz;
 mod layering;
 mod properties;
+mod scope;
+mod stale;
 mod transitions;
 mod world;

@@ -173,9 +173,8 @@ impl PlanReport {
         }));
         let [before, after] = [before, after]
             .map(|all| all.iter().map(|policy| (&policy.name, policy)).collect::<HashMap<_, _>>());
-        for name in
-            plan.writes.iter().map(|write| write.policy_name().to_owned()).collect::<BTreeSet<_>>()
-        {
+        let written = plan.writes.iter().map(|write| write.action.policy_name().to_owned());
+        for name in written.collect::<BTreeSet<_>>() {
             match (before.get(&name), after.get(&name)) {
                 (old, new) if old == new => {}
                 (_, Some(&policy)) => self.policies.push(at(vhost, policy.clone())),
@@ -191,8 +190,7 @@ impl PlanReport {
             self.unchecked
                 .push("what happens to waiting messages: the source has no counts".into());
         }
-        let prefix = unit.owner.policy_prefix();
-        if !knows_cluster && snapshot.policies.iter().any(|p| p.name.starts_with(&prefix)) {
+        if !knows_cluster && snapshot.policies.iter().any(|p| unit.owner.owns(&p.name)) {
             self.unchecked.push(
                 "the specs that are applied now, and the vhost's other flows, whose policies are \
                  carried as they are: give --context to read both from the cluster"

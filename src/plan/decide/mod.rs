@@ -15,6 +15,7 @@ mod members;
 mod promise;
 mod routes;
 mod scene;
+mod stale;
 mod transition;
 
 pub use judge::{Judge, Outcome};

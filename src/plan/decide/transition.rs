@@ -166,8 +166,18 @@ impl<'a> Judge<'a, '_> {
         let limits = |s: &Settings| [s.max_length, s.max_bytes].map(|l| l.map(|limit| limit.value));
 
         let after = self.scene.settings(subject, &outcome.target);
+        // A stone that the queue has not taken in does not count as stepped on.
+        let current = outcome.current.definition();
+        if self.seems_stale(subject)
+            && !current.agrees_with(&outcome.target, key::LIMIT)
+            && (near_limit(&after) || near_limit(&self.scene.settings(subject, current)))
+        {
+            let mut stone = outcome.target.clone();
+            stone.copy_from(current, key::LIMIT);
+            return Some(stone);
+        }
         let contenders = outcome.current.0.iter().map(|contender| contender.definition);
-        contenders.chain([outcome.current.definition()]).find_map(|current| {
+        contenders.chain([current]).find_map(|current| {
             let before = self.scene.settings(subject, current);
             let both_change = drops(&before) != drops(&after) && limits(&before) != limits(&after);
             (both_change && (near_limit(&before) || near_limit(&after))).then(|| {

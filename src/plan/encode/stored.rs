@@ -52,9 +52,8 @@ pub struct Stored<'a> {
 
 impl<'a> Stored<'a> {
     pub fn read(owner: &Owner, policies: &'a [Policy]) -> Self {
-        let prefix = owner.policy_prefix();
         let (mut own, foreign): (Vec<_>, _) =
-            policies.iter().partition(|policy| policy.name.starts_with(&prefix));
+            policies.iter().partition(|policy| owner.owns(&policy.name));
         own.sort_by_key(|policy| &policy.name);
         Self { shards: own.into_iter().map(|policy| Shard::read(owner, policy)).collect(), foreign }
     }

@@ -7,7 +7,7 @@ use std::{
 
 use super::{MAX_PATTERN_BYTES, Member, Shard, Stored, Tag, Terms};
 use crate::{
-    model::{Policy, Priority},
+    model::{ApplyTo, Definition, Overflow, Policy, Priority, key},
     plan::{FlowId, Owner},
 };
 
@@ -44,21 +44,35 @@ pub enum WriteAction {
     Delete(String),
 }
 
-impl Write {
+impl WriteAction {
     pub fn policy_name(&self) -> &str {
-        match &self.action {
-            WriteAction::Put(policy) => &policy.name,
-            WriteAction::Delete(name) => name,
+        match self {
+            Self::Put(policy) => &policy.name,
+            Self::Delete(name) => name,
         }
     }
+}
 
+impl Write {
     /// Does to a list of policies what the broker would do.
     pub fn apply_to(&self, policies: &mut Vec<Policy>) {
-        policies.retain(|policy| policy.name != self.policy_name());
+        policies.retain(|policy| policy.name != self.action.policy_name());
         if let WriteAction::Put(policy) = &self.action {
             policies.push(policy.clone());
         }
     }
+}
+
+/// Makes the broker match every queue against its policies again, which only a change does. The
+/// policy matches no queue, and the next plan deletes it as a stray.
+pub fn rematch(owner: &Owner) -> WriteAction {
+    WriteAction::Put(Policy {
+        name: format!("{}rematch", owner.policy_prefix()),
+        pattern: r"^\z".into(),
+        apply_to: ApplyTo::ClassicQueues,
+        priority: Priority::default(),
+        definition: Definition::from_iter([(key::OVERFLOW, <&str>::from(Overflow::DropHead))]),
+    })
 }
 
 /// One policy on its way from what it is to what it should be.

@@ -11,7 +11,7 @@ pub use unused::{Removals, unused};
 use super::{Flow, FlowId, Mode, Owner, Spec};
 use crate::model::{
     Backlog, Binding, Definition, DestinationType, Exchange, Queue, QueueType, RESERVED_PREFIX,
-    Snapshot,
+    Scope, Snapshot,
 };
 
 /// Marks what flowexp declared. The broker keeps unknown arguments, and ignores them.
@@ -142,6 +142,20 @@ pub fn missing<'a>(
     let bindings = snapshot.bindings.iter().map(Identity::Binding);
     let mut present: HashSet<_> = exchanges.chain(queues).chain(bindings).collect();
     needed.iter().filter(|needed| present.insert(needed.object.identity())).cloned().collect()
+}
+
+/// The bindings on which [`missing`] and [`unused`] depend.
+pub fn consulted(owner: &Owner, flows: &[Flow], snapshot: &Snapshot) -> Scope {
+    let builders = || flows.iter().flat_map(Flow::specs).filter(|spec| spec.creates());
+    let (exchanges, waits) = unused::ladder_parts(owner, snapshot);
+    let builds_ladders = builders().any(|spec| !spec.retry_delays().is_empty());
+    if builds_ladders || !exchanges.is_empty() || !waits.is_empty() {
+        return Scope::All;
+    }
+    let mut scope = Scope::NOTHING;
+    let routes = builders().flat_map(|spec| &spec.dead_letter);
+    routes.filter(|r| !r.exchange.is_empty()).for_each(|r| scope.add_exchange(&r.exchange));
+    scope
 }
 
 fn route(owner: &Owner, spec: &Spec) -> Vec<Object> {

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::{Object, Role, is_marked, ladder_entrance, role};
 use crate::{
-    model::{DestinationType, RESERVED_PREFIX, Snapshot, key},
+    model::{DestinationType, Exchange, Queue, RESERVED_PREFIX, Snapshot, key},
     plan::{
         Flow, Include, Owner, Patience, Spec,
         patience::{COUNT_LAG, Doubt},
@@ -25,11 +25,7 @@ pub fn unused<'a>(
     patience: &Patience,
 ) -> Removals {
     let mut removals = Removals::default();
-    let exchanges: Vec<_> = (snapshot.exchanges.iter())
-        .filter(|own| own.name.starts_with(RESERVED_PREFIX) && is_marked(owner, &own.arguments))
-        .collect();
-    let waits: Vec<_> =
-        snapshot.queues.iter().filter(|q| matches!(role(owner, q), Some(Role::Wait))).collect();
+    let (exchanges, waits) = ladder_parts(owner, snapshot);
     if exchanges.is_empty() && waits.is_empty() {
         return removals;
     }
@@ -64,6 +60,17 @@ pub fn unused<'a>(
         }
     }
     removals
+}
+
+/// The exchanges and wait queues of all the owner's ladders.
+pub(super) fn ladder_parts<'a>(
+    owner: &Owner,
+    snapshot: &'a Snapshot,
+) -> (Vec<&'a Exchange>, Vec<&'a Queue>) {
+    let exchanges = (snapshot.exchanges.iter())
+        .filter(|own| own.name.starts_with(RESERVED_PREFIX) && is_marked(owner, &own.arguments));
+    let waits = snapshot.queues.iter().filter(|q| matches!(role(owner, q), Some(Role::Wait)));
+    (exchanges.collect(), waits.collect())
 }
 
 /// The exchanges that a message sent to one of `open` can pass.
