@@ -460,6 +460,7 @@ spec:
             required:
             - observedGeneration
             type: object
+            x-kubernetes-map-type: atomic
         required:
         - spec
         title: FlowExpiration

@@ -11,6 +11,8 @@ pub fn crd() -> Value {
     tidy(root);
     // With no status at all, kstatus would call a flow healthy before the operator has seen it.
     root["properties"]["status"]["default"] = json!({ "observedGeneration": -1 });
+    // It has one writer, so the API server need not record an owner for each of its fields.
+    root["properties"]["status"]["x-kubernetes-map-type"] = "atomic".into();
     if let Some(names) = crd["spec"]["names"].as_object_mut() {
         // The API server drops an empty list, which GitOps tools would see as a lasting diff.
         names.retain(|_, value| *value != json!([]));

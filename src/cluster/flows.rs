@@ -56,5 +56,7 @@ fn for_this(
 }
 
 fn params() -> PatchParams {
+    // The search for unknown fields costs the API server time, and only ever ends in a warning.
     PatchParams { field_manager: Some("flowexp".into()), ..PatchParams::default() }
+        .validation_ignore()
 }

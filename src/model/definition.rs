@@ -27,11 +27,21 @@ pub mod key {
     pub const ROUTE: &[&str] =
         &[DEAD_LETTER_EXCHANGE, DEAD_LETTER_ROUTING_KEY, DEAD_LETTER_STRATEGY];
 
-    /// Whether `key` decides when messages die or where they then go.
+    /// Those that decide when messages die or where they then go.
+    pub const EXPIRY: [&str; 9] = [
+        MESSAGE_TTL,
+        EXPIRES,
+        DELIVERY_LIMIT,
+        MAX_LENGTH,
+        MAX_BYTES,
+        OVERFLOW,
+        DEAD_LETTER_EXCHANGE,
+        DEAD_LETTER_ROUTING_KEY,
+        DEAD_LETTER_STRATEGY,
+    ];
+
     pub fn concerns_expiry(key: &str) -> bool {
-        [&[MESSAGE_TTL, EXPIRES, DELIVERY_LIMIT], LIMIT, ROUTE]
-            .iter()
-            .any(|keys| keys.contains(&key))
+        EXPIRY.contains(&key)
     }
 }
 
@@ -55,7 +65,10 @@ impl Definition {
     }
 
     pub fn unset(&mut self, keys: &[&str]) {
-        self.retain(|key, _| !keys.contains(&key.as_str()));
+        // Removing what is absent would copy a shared table for nothing.
+        if self.keys().any(|key| keys.contains(&key.as_str())) {
+            self.retain(|key, _| !keys.contains(&key.as_str()));
+        }
     }
 
     /// Makes `keys` as they are in `other`, absent ones included.

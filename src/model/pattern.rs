@@ -1,5 +1,7 @@
 //! Policy patterns: unanchored PCRE, matched against the bytes of a name.
 
+use std::collections::BTreeSet;
+
 use pcre2::bytes::Regex;
 
 use super::prefix::{METACHARACTERS, Rest, analyse, prefixes};
@@ -132,9 +134,10 @@ impl<'a> NameIndex<'a> {
         self.starting_with(prefix).iter().map(|entry| entry.1)
     }
 
-    /// Only the names that start with `prefix`, at their old positions.
-    pub fn narrowed(&self, prefix: &str) -> Self {
-        Self(self.starting_with(prefix).to_vec())
+    /// Only the names at `positions`, which all start with `prefix`, and keep their positions.
+    pub fn narrowed(&self, prefix: &str, positions: &BTreeSet<usize>) -> Self {
+        let run = self.starting_with(prefix).iter();
+        Self(run.filter(|(_, at)| positions.contains(at)).copied().collect())
     }
 
     fn equal_to(&self, name: &str) -> &[(&'a str, usize)] {
@@ -185,7 +188,7 @@ mod tests {
 
         #[test]
         fn the_shortcuts_agree_with_pcre(
-            source in string_regex(&format!(r"\^?({ITEM}|\(\?[:!]\^?({ITEM}){{0,3}}\)){{0,6}}")).unwrap(),
+            source in string_regex(&format!(r"\^?({ITEM}|\(\?[:!=]\^?({ITEM}){{0,3}}\)){{0,6}}")).unwrap(),
             name in "[abAé.|]{1,4}",
         ) {
             match (Pattern::new(&source), compile(&source)) {

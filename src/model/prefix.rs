@@ -32,19 +32,12 @@ pub fn analyse(source: &str) -> (String, Rest) {
         "" | ".*" | ".*$" => return (prefix, Rest::Anything),
         // `$` also allows a final line break, but brokers strip those from names.
         "$" | r"\z" => return (prefix, Rest::Nothing),
-        _ if rest.contains('|') && !is_one_plain_group(rest) => prefix.clear(),
+        _ if rest.contains('|') && end_of_alternative(rest) != Some(rest.len()) => prefix.clear(),
         // A quantifier, perhaps behind a comment or an empty quote, takes the last character.
         _ if rest.starts_with(['?', '*', '{', '\\', '(']) => drop(prefix.pop()),
         _ => {}
     }
     (prefix, Rest::AskPcre)
-}
-
-/// Whether every `|` plainly stands inside one pair of parentheses.
-fn is_one_plain_group(text: &str) -> bool {
-    let parts: Vec<_> = text.split(['(', ')']).collect();
-    matches!(parts[..], [before, inside, after]
-        if !before.contains(['|', '[', '\\']) && !inside.starts_with("?#") && !after.contains('|'))
 }
 
 /// Texts of which every match starts with one, and none with two. It sees into alternatives, so a
@@ -77,7 +70,9 @@ fn collect_one(mut source: &str, mut anchored: bool, found: &mut Vec<String>) ->
             (source, anchored) = (rest, true);
         } else if source.starts_with("(?#") || source.starts_with("(?!") {
             source = &source[end_of_item(source)?..];
-        } else if source.starts_with("(?:") && end_of_item(source)? == source.len() {
+        } else if source.starts_with("(?:") && end_of_item(source)? == source.len()
+            || source.starts_with("(?=") && source[end_of_item(source)?..].starts_with("(?!")
+        {
             return collect(&source[3..], anchored, found);
         } else {
             return anchored.then(|| found.push(analyse(&format!("^{source}")).0));
@@ -128,7 +123,8 @@ mod tests {
         let shared =
             r"(?#a/b)^b\.x\z|(?#a/c)(?:^c[0-9]+)|(?#a/d)^(?!d\.dead\z)(?:^d\.)|(?#a/e)^c1\z";
         assert_eq!(prefixes(shared), ["b.x", "c", "d."]);
-        for open in ["^a|b", "^a(?i)|^b", r"^a\Q|^b", "(?:^a)?", "^a[]|]|^b"] {
+        assert_eq!(prefixes(r"(?#a/b)^(?=(?:^b\.))(?!.*?(?:x))"), ["b."]);
+        for open in ["^a|b", "^a(?i)|^b", r"^a\Q|^b", "(?:^a)?", "^(?=a)?b", "^a[]|]|^b"] {
             assert_eq!(prefixes(open), [""], "{open}");
         }
     }

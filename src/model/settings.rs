@@ -63,27 +63,43 @@ pub struct Settings {
     pub at_least_once: bool,
 }
 
-/// The three places that a value can come from.
+/// The values of [`key::EXPIRY`] in the three places that they can come from.
+#[derive(Default)]
 struct Layers<'a> {
-    arguments: &'a Definition,
-    policy: Option<&'a Definition>,
-    operator: Option<&'a Definition>,
+    arguments: Given<'a>,
+    policy: Given<'a>,
+    operator: Given<'a>,
+}
+
+type Given<'a> = [Option<&'a Value>; key::EXPIRY.len()];
+
+fn slot(key: &str) -> Option<usize> {
+    key::EXPIRY.iter().position(|known| *known == key)
+}
+
+/// One pass costs less than looking up each key, and a plan does this ten times for each queue.
+fn given<'a>(table: Option<&'a Definition>, prefix: &str) -> Given<'a> {
+    let mut given = Given::default();
+    for (name, value) in table.into_iter().flat_map(|table| table.iter()) {
+        if let Some(at) = name.strip_prefix(prefix).and_then(slot) {
+            given[at] = Some(value);
+        }
+    }
+    given
 }
 
 impl<'a> Layers<'a> {
     /// The values given for `key`, from the sources in `order`.
     fn values(&self, key: &str, order: &[Source]) -> impl Iterator<Item = Setting<&'a Value>> {
+        let at = slot(key);
         order.iter().filter_map(move |&source| {
-            let value = match source {
-                Source::Argument => {
-                    let mut arguments = self.arguments.iter();
-                    arguments.find(|(name, _)| name.strip_prefix("x-") == Some(key))?.1
-                }
-                Source::Policy => self.policy?.get(key)?,
-                Source::OperatorPolicy => self.operator?.get(key)?,
+            let given = match source {
+                Source::Argument => &self.arguments,
+                Source::Policy => &self.policy,
+                Source::OperatorPolicy => &self.operator,
                 Source::Default => return None,
             };
-            Some(Setting { value, source })
+            Some(Setting { value: given[at?]?, source })
         })
     }
 
@@ -129,11 +145,13 @@ impl Settings {
         operator: Option<&Definition>,
     ) -> Self {
         let layers = match queue.kind {
-            QueueType::Classic | QueueType::Quorum => {
-                Layers { arguments: &queue.arguments, policy, operator }
-            }
+            QueueType::Classic | QueueType::Quorum => Layers {
+                arguments: given(Some(&queue.arguments), "x-"),
+                policy: given(policy, ""),
+                operator: given(operator, ""),
+            },
             // A stream's retention is no death: it dead-letters nothing and is meant to forget.
-            _ => Layers { arguments: &Definition::default(), policy: None, operator: None },
+            _ => Layers::default(),
         };
         let quorum = queue.kind == QueueType::Quorum;
 

@@ -2,7 +2,10 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use futures::{FutureExt, StreamExt, future::BoxFuture, stream};
+use futures::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
 use jiff::{Timestamp, Unit};
 use kube::ResourceExt;
 
@@ -29,8 +32,8 @@ pub fn is_held(flow: &FlowExpiration) -> bool {
 /// Runs a few at a time, as each holds kilobytes of room for a request, and keeps their order.
 pub fn concurrently<'a, F: Future<Output: Send> + Send + 'a>(
     jobs: impl Iterator<Item = F> + Send + 'a,
-) -> BoxFuture<'a, Vec<F::Output>> {
-    stream::iter(jobs).buffered(API_REQUESTS).collect().boxed()
+) -> BoxStream<'a, F::Output> {
+    stream::iter(jobs).buffered(API_REQUESTS).boxed()
 }
 
 struct News {
@@ -84,7 +87,7 @@ impl Worker {
             let blind = pass.barred.get(&id).or(failure.as_ref()).map(Observation::Blind);
             self.report_one(flow, planned.or(blind), pass)
         });
-        let reports = concurrently(reports).await;
+        let reports: Vec<_> = concurrently(reports).collect().await;
 
         // Events come last, since they would compete with the statuses that people wait for.
         for (flow, news) in flows.iter().zip(&reports) {

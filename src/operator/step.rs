@@ -2,16 +2,18 @@
 
 use std::{
     collections::{BTreeSet, HashMap},
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
     time::{Duration, Instant},
 };
 
-use tokio::{join, time::sleep};
+use futures::StreamExt;
+use tokio::{join, sync::Semaphore, time::sleep};
 
 use super::{converge::Convergence, report::concurrently};
 use crate::{
     broker::BrokerError,
     model::{Finding, Reason, Severity},
-    plan::{self, Declaration, FlowId, Object, Plan, Write, WriteAction},
+    plan::{self, Declaration, Object, Plan, Write, WriteAction},
 };
 
 /// A queue takes in a policy a moment after the broker has stored it.
@@ -43,7 +45,7 @@ impl Convergence<'_> {
         let accepted = || (0..plan.verdicts.len()).filter(|&at| plan.verdicts[at].accepted);
         let (known, new): (Vec<_>, _) =
             accepted().partition(|&at| self.flows[at].applied.is_some());
-        let unrecorded = self.record(known.clone()).await;
+        let unrecorded = self.record(known.iter().copied(), &Semaphore::new(0)).await;
         self.count_as_applied(known.into_iter().filter(|at| !unrecorded.contains(at)));
         if !unrecorded.is_empty() {
             return self.recover(plan, Halt::Unrecorded(unrecorded));
@@ -66,45 +68,58 @@ impl Convergence<'_> {
         Ok(if taken { Step::Taken } else { Step::Idle })
     }
 
-    /// Makes the writes one at a time: the broker would lose track of queues otherwise. The `new`
-    /// flows of each are recorded while the one before it is under way.
+    /// Makes the writes one at a time, or the broker would lose track of queues. The `new` flows
+    /// are recorded meanwhile, each ahead of its first write.
     async fn write_all<'p>(&self, writes: &'p [Write], new: Vec<usize>) -> Result<(), Halt<'p>> {
-        let mut new: HashMap<&FlowId, _> =
-            new.into_iter().map(|at| (&self.flows[at].id, at)).collect();
-        let mut record_for = |write: Option<&Write>| {
-            self.record(match write {
-                Some(write) => write.flows.iter().filter_map(|id| new.remove(id)).collect(),
-                None => new.drain().map(|(_, at)| at).collect(),
-            })
+        let mut rest: HashMap<_, _> = new.into_iter().map(|at| (&self.flows[at].id, at)).collect();
+        let batches: Vec<Vec<_>> = (writes.iter())
+            .map(|write| write.flows.iter().filter_map(|id| rest.remove(id)).collect())
+            .collect();
+        let in_order = batches.concat().into_iter().chain(rest.into_values());
+
+        // A permit for each flow that is recorded, as are all before it.
+        let (recorded, halted) = (Semaphore::new(0), AtomicBool::new(false));
+        let recording = self.record(in_order.take_while(|_| !halted.load(Relaxed)), &recorded);
+        let writing = async {
+            for (done, (write, batch)) in writes.iter().zip(&batches).enumerate() {
+                let Ok(permits) = recorded.acquire_many(batch.len() as u32).await else { break };
+                permits.forget();
+                if done > 0 && Instant::now() > self.trusted_until {
+                    return Err(Halt::OutOfTime);
+                }
+                self.write(&write.action).await.map_err(|error| Halt::Failed(write, error))?;
+            }
+            Ok(())
         };
-        let mut unrecorded = record_for(writes.first()).await;
-        for (at, write) in writes.iter().enumerate() {
-            if !unrecorded.is_empty() {
-                break;
-            }
-            if at > 0 && Instant::now() > self.trusted_until {
-                return Err(Halt::OutOfTime);
-            }
-            let written;
-            (written, unrecorded) =
-                join!(self.write(&write.action), record_for(writes.get(at + 1)));
-            written.map_err(|error| Halt::Failed(write, error))?;
+        let writing = async {
+            let written = writing.await;
+            halted.store(written.is_err(), Relaxed);
+            written
+        };
+        match join!(writing, recording) {
+            (Ok(()), unrecorded) if !unrecorded.is_empty() => Err(Halt::Unrecorded(unrecorded)),
+            (written, _) => written,
         }
-        if unrecorded.is_empty() {
-            return Ok(());
-        }
-        // With the API server away, one plan for each flow that fails would hold up all others.
-        unrecorded.extend(record_for(None).await);
-        Err(Halt::Unrecorded(unrecorded))
     }
 
     /// The API server learns of an accepted spec before the broker does. Returns the flows that
-    /// it has not learnt of.
-    async fn record(&self, positions: Vec<usize>) -> BTreeSet<usize> {
-        let failures = positions.into_iter().map(async |at| {
-            (!self.worker.record_acceptance(&self.resources[at]).await).then_some(at)
-        });
-        concurrently(failures).await.into_iter().flatten().collect()
+    /// it has not learnt of. The first of those closes `progress`.
+    async fn record(
+        &self,
+        positions: impl Iterator<Item = usize> + Send,
+        progress: &Semaphore,
+    ) -> BTreeSet<usize> {
+        let each = async |at: usize| (at, self.worker.record_acceptance(&self.resources[at]).await);
+        let (mut outcomes, mut unrecorded) = (concurrently(positions.map(each)), BTreeSet::new());
+        while let Some((at, recorded)) = outcomes.next().await {
+            if recorded {
+                progress.add_permits(1);
+            } else {
+                progress.close();
+                unrecorded.insert(at);
+            }
+        }
+        unrecorded
     }
 
     fn count_as_applied(&mut self, positions: impl Iterator<Item = usize>) {

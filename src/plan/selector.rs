@@ -71,22 +71,22 @@ impl Selector {
             runaway = runaway.take().or(outcome.as_ref().err().cloned());
             outcome.unwrap_or_else(|_| pattern.select(names))
         };
-        let prefix = if let Include::Pattern(own) = &self.include { own.prefix() } else { "" };
-        let excluded =
-            self.exclude.as_ref().map(|exclude| matches(exclude, &names.narrowed(prefix)));
-        let mut left_out = excluded.unwrap_or_default();
-        let mut selected: BTreeSet<_> = match &self.include {
+        let mut left_out = Vec::new();
+        let (mut selected, prefix): (BTreeSet<_>, _) = match &self.include {
             Include::Names(listed) => {
-                listed.iter().flat_map(|name| names.positions(name)).collect()
+                (listed.iter().flat_map(|name| names.positions(name)).collect(), "")
             }
             Include::Pattern(pattern) => {
                 left_out.extend(spared.into_iter().flat_map(|name| names.positions(name)));
                 if may_match_reserved(pattern) {
                     left_out.extend(names.positions_from(RESERVED_PREFIX));
                 }
-                matches(pattern, names).into_iter().collect()
+                (matches(pattern, names).into_iter().collect(), pattern.prefix())
             }
         };
+        if let Some(exclude) = &self.exclude {
+            left_out.extend(matches(exclude, &names.narrowed(prefix, &selected)));
+        }
         for position in left_out {
             selected.remove(&position);
         }
@@ -103,14 +103,14 @@ impl Selector {
         if may_match_reserved(pattern) {
             let _ = write!(guards, "(?!{})", Pattern::escape(RESERVED_PREFIX));
         }
-        if let Some(exclude) = &self.exclude {
-            let _ = write!(guards, "(?!.*?(?:{}))", exclude.as_str());
-        }
-        let source = pattern.as_str();
-        Some(match guards.as_str() {
-            "" => format!("(?:{source})"),
-            _ if is_simple(pattern) => format!("^{guards}(?:{source})"),
-            _ => format!("^{guards}.*?(?:{source})"),
+        let (source, skip) = (pattern.as_str(), if is_simple(pattern) { "" } else { ".*?" });
+        Some(match &self.exclude {
+            // The broker tries an exclusion on no more names than flowexp has tried it on.
+            Some(exclude) => {
+                format!("^(?={skip}(?:{source})){guards}(?!.*?(?:{}))", exclude.as_str())
+            }
+            None if guards.is_empty() => format!("(?:{source})"),
+            None => format!("^{guards}{skip}(?:{source})"),
         })
     }
 
@@ -122,10 +122,10 @@ impl Selector {
         }
     }
 
-    /// Whether it is plain to see that it takes every queue whose name starts with `prefix`.
-    pub(super) fn takes_all_from(&self, prefix: &str) -> bool {
-        let all = matches!(&self.include, Include::Pattern(own) if own.matches_all_from(prefix));
-        all && self.exclude.is_none()
+    /// A prefix such that, plain to see, it takes every queue whose name starts with it.
+    pub(super) fn whole_family(&self) -> Option<&str> {
+        let Include::Pattern(own) = &self.include else { return None };
+        (own.matches_all_from(own.prefix()) && self.exclude.is_none()).then(|| own.prefix())
     }
 }
 

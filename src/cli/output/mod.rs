@@ -6,7 +6,7 @@ mod page;
 mod text;
 
 use std::{
-    io::{self, Write},
+    io::{self, BufWriter, StdoutLock, Write},
     process::ExitCode,
     time::Duration,
 };
@@ -53,7 +53,12 @@ pub trait Report: Serialize {
 impl OutputArgs {
     pub fn print(&self, report: &impl Report) -> Result<(), Error> {
         print(&match self.format {
-            Format::Json => text::safe_json(serde_json::to_string_pretty(report)?) + "\n",
+            Format::Json => {
+                return write_out(|out| {
+                    serde_json::to_writer_pretty(text::SafeJson(&mut *out), report)?;
+                    writeln!(out)
+                });
+            }
             Format::Mermaid => {
                 report.graph().ok_or("this command has no routes to draw")?.to_string()
             }
@@ -66,9 +71,16 @@ impl OutputArgs {
     }
 }
 
-/// A reader that has seen enough, as `head` does, is no error.
 pub fn print(text: &str) -> Result<(), Error> {
-    match io::stdout().lock().write_all(text.as_bytes()) {
+    write_out(|out| out.write_all(text.as_bytes()))
+}
+
+/// A reader that has seen enough, as `head` does, is no error.
+fn write_out(
+    write: impl FnOnce(&mut BufWriter<StdoutLock>) -> io::Result<()>,
+) -> Result<(), Error> {
+    let mut out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
+    match write(&mut out).and_then(|()| out.flush()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(()),
     }

@@ -1,6 +1,6 @@
 //! Keeping other people's names as text, wherever they are printed.
 
-use std::{borrow::Cow, collections::HashMap, fmt::Write, hash::Hash};
+use std::{borrow::Cow, collections::HashMap, fmt::Write, hash::Hash, io};
 
 /// What steers a terminal, breaks a line or reorders the text around it.
 fn steers(c: char) -> bool {
@@ -17,14 +17,27 @@ pub fn safe(text: &str) -> Cow<'_, str> {
     text.chars().map(shown).collect::<String>().into()
 }
 
-/// The same JSON, with the escapes that the format allows but does not demand.
-pub fn safe_json(json: String) -> String {
-    let raw = |c: char| c != '\n' && steers(c);
-    if !json.contains(raw) {
-        return json;
+/// Adds to JSON the escapes that the format allows but does not demand. The serializer has made
+/// the others, and writes no character in pieces.
+pub struct SafeJson<W>(pub W);
+
+impl<W: io::Write> io::Write for SafeJson<W> {
+    fn write(&mut self, piece: &[u8]) -> io::Result<usize> {
+        if piece.iter().all(|byte| *byte < 0x7f) {
+            return self.0.write(piece);
+        }
+        for c in String::from_utf8_lossy(piece).chars() {
+            match steers(c) {
+                true => write!(self.0, "\\u{:04x}", u32::from(c))?,
+                false => write!(self.0, "{c}")?,
+            }
+        }
+        Ok(piece.len())
     }
-    let shown = |c: char| if raw(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() };
-    json.chars().map(shown).collect()
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
 }
 
 pub fn markdown(text: &str) -> String {

@@ -104,10 +104,10 @@ fn place_without_flow(outcome: &Outcome) -> Option<(Tag, Priority)> {
 
 /// A suspended flow's queue, unless another's member must be replaced on it.
 fn is_left_alone(outcome: &Outcome) -> bool {
-    outcome.layers.top().is_some_and(|top| {
+    outcome.layers.top().filter(|top| top.flow.mode == Mode::Suspended).is_some_and(|top| {
         let own = Tag::Flow(top.flow.id.clone());
         let mut members = outcome.subject.stored.iter().map(|(_, member)| member);
-        top.flow.mode == Mode::Suspended && !members.any(|m| m.is_by_name() && m.tag != own)
+        !members.any(|m| m.is_by_name() && m.tag != own)
     })
 }
 

@@ -14,6 +14,7 @@ use crate::{
     plan::{
         Flow, FlowId, Include, Mode, Owner, Spec,
         encode::{Member, Shard, Stored, Tag},
+        scaffold::WaitQueues,
     },
 };
 
@@ -86,6 +87,7 @@ pub struct Scene<'a> {
     pub snapshot: &'a Snapshot,
     pub stored: &'a Stored<'a>,
     pub router: Router<'a>,
+    pub wait_queues: WaitQueues<'a>,
     pub claims: Vec<Claim<'a>>,
     /// For each flow, the claim of its applied spec.
     pub applied: InForce,
@@ -114,6 +116,7 @@ impl<'a> Scene<'a> {
             snapshot,
             stored,
             router: Router::new(snapshot),
+            wait_queues: WaitQueues::new(owner, snapshot),
             claims: Vec::new(),
             applied: InForce(Vec::new()),
             wanted: InForce(Vec::new()),
@@ -252,15 +255,19 @@ impl<'a> Scene<'a> {
         let version = self.snapshot.version;
         let foreign = broad(foreign.iter().copied());
         let operator = broad(&self.snapshot.operator_policies);
-        let lowest = self.claims.iter().map(|claim| claim.spec.priority).min();
+        let mut families: HashMap<_, Vec<_>> = HashMap::new();
+        for claim in &self.claims {
+            if let Some(prefix) = claim.spec.queues.whole_family() {
+                families.entry(prefix).or_default().push((claim.id, claim.spec));
+            }
+        }
         for id in 0..self.claims.len() {
             let spec = self.claims[id].spec;
             let Include::Pattern(pattern) = &spec.queues.include else { continue };
-            let rivals = if Some(spec.priority) == lowest { &[][..] } else { &self.claims };
-            let below: Vec<_> = (rivals.iter())
-                .filter(|lower| lower.spec.priority < spec.priority)
-                .filter(|lower| lower.spec.queues.takes_all_from(pattern.prefix()))
-                .map(|lower| (lower.id, lower.spec.queues.kind))
+            let starts = (0..=pattern.prefix().len()).filter_map(|end| pattern.prefix().get(..end));
+            let below: Vec<_> = (starts.filter_map(|start| families.get(start)).flatten())
+                .filter(|(_, lower)| lower.priority < spec.priority)
+                .map(|(id, lower)| (*id, lower.queues.kind))
                 .collect();
             for kind in spec.queues.kinds() {
                 let sure = |(own, policy): &(Pattern, &'a Policy)| {

@@ -17,7 +17,6 @@ use crate::{
     plan::{
         Approval,
         patience::{COUNT_LAG, Doubt},
-        scaffold,
     },
 };
 
@@ -44,13 +43,13 @@ impl<'a> Judge<'a, '_> {
     fn with_residue(&self, outcome: &Outcome) -> Definition {
         let (subject, current) = (outcome.subject, outcome.current.definition());
         let mut residue = outcome.target.clone();
-        let before = self.scene.settings(subject, current);
-        let after = self.scene.settings(subject, &residue);
-        let routed = |settings| self.is_routed(subject, settings, Cause::Expired);
         let leaving = outcome.layers.claims.is_empty();
         if leaving && outcome.current.tag().is_none_or(|tag| tag.flow().is_none()) {
             return residue;
         }
+        let before = self.scene.settings(subject, current);
+        let after = self.scene.settings(subject, &residue);
+        let routed = |settings| self.is_routed(subject, settings, Cause::Expired);
 
         // Another owner's flow takes a queue over, where a plain policy merely lies beneath.
         let taken_over = outcome.layers.base.is_some_and(Policy::is_managed);
@@ -87,7 +86,7 @@ impl<'a> Judge<'a, '_> {
     pub fn is_drained(&self, subject: &Subject) -> bool {
         let queue = &*subject.queue;
         let is_empty = |queue: &Queue| queue.backlog.is_some_and(|backlog| backlog.total() == 0);
-        let waits = scaffold::wait_queues(self.scene.owner, self.scene.snapshot, &queue.name);
+        let waits = self.scene.wait_queues.of(self.scene.owner, &queue.name);
         // A message can pass a short wait between two counts, so all of those must have gone by.
         let unseen = waits.iter().map(|(_, delay)| COUNT_LAG + COUNT_LAG.min((*delay).into()));
         self.patience.outlasted(Doubt::Drained, &queue.name, count_lag(queue))
@@ -100,8 +99,8 @@ impl<'a> Judge<'a, '_> {
         let (subject, current) = (outcome.subject, outcome.current.definition());
         let leaving = outcome.layers.claims.is_empty();
         let before = self.scene.settings(subject, current);
+        let mut after = self.scene.settings(subject, &outcome.target);
         for hazard in Hazard::ALL {
-            let after = self.scene.settings(subject, &outcome.target);
             if !hazard.looms(&before, &after, &WORST) {
                 continue;
             }
@@ -127,6 +126,7 @@ impl<'a> Judge<'a, '_> {
             } else if leaving {
                 outcome.target.unset(&[key::EXPIRES]);
             }
+            after = self.scene.settings(subject, &outcome.target);
             if let Some((flow, approval)) = responsible.filter(|_| destroys) {
                 let message = match reason {
                     Reason::Progressing => "waiting for a fresh count of its messages".into(),

@@ -41,19 +41,25 @@ pub fn ladder_entrance(owner: &Owner, spec: &Spec, origin: &str) -> Option<Strin
     (!spec.retry_delays().is_empty()).then(|| versioned(&family(owner, origin), spec, "route"))
 }
 
-/// The wait queues that return messages to `origin`, old ones included, with their delays.
-pub fn wait_queues<'a>(
-    owner: &Owner,
-    snapshot: &'a Snapshot,
-    origin: &str,
-) -> Vec<(&'a Queue, Millis)> {
-    let family = family(owner, origin);
-    let queues = snapshot.queues.iter().filter(|queue| queue.name.starts_with(&family));
-    queues
-        .filter(|queue| matches!(role(owner, queue), Some(Role::Wait)))
-        .map(|queue| (queue, queue.arguments.number("x-message-ttl").unwrap_or(0)))
-        .map(|(queue, delay)| (queue, Millis(delay.unsigned_abs())))
-        .collect()
+/// The wait queues of all an owner's ladders, old ones included, by name.
+pub struct WaitQueues<'a>(pub Vec<&'a Queue>);
+
+impl<'a> WaitQueues<'a> {
+    pub fn new(owner: &Owner, snapshot: &'a Snapshot) -> Self {
+        let mut waits = Vec::from_iter(&snapshot.queues);
+        waits.retain(|queue| matches!(role(owner, queue), Some(Role::Wait)));
+        waits.sort_unstable_by_key(|queue| &queue.name);
+        Self(waits)
+    }
+
+    /// Those that return messages to `origin`, with their delays.
+    pub fn of(&self, owner: &Owner, origin: &str) -> Vec<(&'a Queue, Millis)> {
+        let family = family(owner, origin);
+        let from = &self.0[self.0.partition_point(|queue| queue.name < family)..];
+        let delay = |queue: &Queue| queue.arguments.number("x-message-ttl").unwrap_or(0);
+        let waits = from.iter().take_while(|queue| queue.name.starts_with(&family));
+        waits.map(|&queue| (queue, Millis(delay(queue).unsigned_abs()))).collect()
+    }
 }
 
 /// The ladders of the spec's queues. One that does not exist yet cannot be bound to.

@@ -5,7 +5,7 @@ mod unused;
 
 use std::{borrow::Cow, collections::HashSet};
 
-pub use ladder::{ladder_entrance, wait_queues};
+pub use ladder::{WaitQueues, ladder_entrance};
 pub use unused::{Removals, unused};
 
 use super::{Flow, FlowId, Mode, Owner, Spec};

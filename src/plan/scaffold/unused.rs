@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::{Object, Role, is_marked, ladder_entrance, role};
+use super::{Object, WaitQueues, is_marked, ladder_entrance};
 use crate::{
     model::{DestinationType, Exchange, Queue, RESERVED_PREFIX, Snapshot, key},
     plan::{
@@ -69,8 +69,7 @@ pub(super) fn ladder_parts<'a>(
 ) -> (Vec<&'a Exchange>, Vec<&'a Queue>) {
     let exchanges = (snapshot.exchanges.iter())
         .filter(|own| own.name.starts_with(RESERVED_PREFIX) && is_marked(owner, &own.arguments));
-    let waits = snapshot.queues.iter().filter(|q| matches!(role(owner, q), Some(Role::Wait)));
-    (exchanges.collect(), waits.collect())
+    (exchanges.collect(), WaitQueues::new(owner, snapshot).0)
 }
 
 /// The exchanges that a message sent to one of `open` can pass.
