@@ -1,6 +1,9 @@
 //! One exchange: which of its bindings match a dead letter, and what its alternate is.
 
-use std::collections::{HashMap, HashSet};
+use std::{
+    cell::OnceCell,
+    collections::{HashMap, HashSet},
+};
 
 use super::{
     ApplyTo, Binding, Cause, Definition, Keys, NameIndex, Policy, Snapshot, key,
@@ -24,16 +27,17 @@ pub struct DeadLetter<'a> {
     pub cause: Cause,
 }
 
-pub enum Matcher<'a> {
-    Direct(HashMap<&'a str, Vec<&'a Binding>>),
-    Topic(Trie<'a, &'a Binding>),
+/// An index is built on first use: dead letters pass few of the exchanges, and seldom the big ones.
+pub enum Matcher {
+    Direct(OnceCell<HashMap<String, Vec<usize>>>),
+    Topic(OnceCell<Trie>),
     Fanout,
     Headers,
     Plugin,
 }
 
 pub struct Node<'a> {
-    pub matcher: Matcher<'a>,
+    pub matcher: Matcher,
     pub bindings: Vec<&'a Binding>,
     pub alternates: Alternates<'a>,
 }
@@ -41,16 +45,11 @@ pub struct Node<'a> {
 /// An exchange's alternate, or its lack of one. There are several only where policies tie.
 pub type Alternates<'a> = Vec<Option<&'a str>>;
 
-impl<'a> Matcher<'a> {
-    pub fn new(kind: &str, bindings: &[&'a Binding]) -> Self {
-        let keyed = bindings.iter().map(|&binding| (binding.routing_key.as_str(), binding));
+impl Matcher {
+    pub fn new(kind: &str) -> Self {
         match kind {
-            "direct" => {
-                let mut by_key: HashMap<_, Vec<_>> = HashMap::new();
-                keyed.for_each(|(key, binding)| by_key.entry(key).or_default().push(binding));
-                Self::Direct(by_key)
-            }
-            "topic" => Self::Topic(Trie::new(keyed)),
+            "direct" => Self::Direct(OnceCell::new()),
+            "topic" => Self::Topic(OnceCell::new()),
             "fanout" => Self::Fanout,
             "headers" => Self::Headers,
             _ => Self::Plugin,
@@ -79,11 +78,21 @@ impl<'a> Node<'a> {
             let bindings = self.bindings.iter().copied();
             bindings.filter(|binding| match_headers(&binding.arguments, letter) == wanted).collect()
         };
+        let keys = self.bindings.iter().map(|binding| binding.routing_key.as_str());
+        let at = |positions: &[usize]| positions.iter().map(|&at| self.bindings[at]).collect();
         match &self.matcher {
             Matcher::Direct(by_key) => {
-                (by_key.get(letter.key).cloned().unwrap_or_default(), vec![])
+                let by_key = by_key.get_or_init(|| {
+                    let mut by_key: HashMap<_, Vec<_>> = HashMap::new();
+                    keys.zip(0..)
+                        .for_each(|(key, at)| by_key.entry(key.into()).or_default().push(at));
+                    by_key
+                });
+                (at(by_key.get(letter.key).map_or(&[], Vec::as_slice)), vec![])
             }
-            Matcher::Topic(trie) => (trie.matching(letter.key), vec![]),
+            Matcher::Topic(trie) => {
+                (at(&trie.get_or_init(|| Trie::new(keys)).matching(letter.key)), vec![])
+            }
             Matcher::Fanout => (self.bindings.clone(), vec![]),
             Matcher::Headers => (headers(Truth::Yes), headers(Truth::Maybe)),
             Matcher::Plugin => (vec![], self.bindings.clone()),

@@ -43,7 +43,7 @@ impl<'a> Router<'a> {
         let exchanges: HashMap<_, _> = exchanges_with_alternates(snapshot)
             .map(|(name, kind, alternates)| {
                 let bindings = outbound.remove(name).unwrap_or_default();
-                (name, Node { matcher: Matcher::new(kind, &bindings), bindings, alternates })
+                (name, Node { matcher: Matcher::new(kind), bindings, alternates })
             })
             .collect();
 

@@ -12,48 +12,49 @@ pub fn has_wildcard(key: &str) -> bool {
 }
 
 pub fn matches(pattern: &str, key: &str) -> bool {
-    !Trie::new([(pattern, ())]).matching(key).is_empty()
+    !Trie::new([pattern]).matching(key).is_empty()
 }
 
 /// Binding keys, arranged so that a look-up does not visit them all.
-pub struct Trie<'a, T> {
-    nodes: Vec<Node<'a, T>>,
+pub struct Trie {
+    nodes: Vec<Node>,
 }
 
-struct Node<'a, T> {
-    children: HashMap<&'a str, usize>,
-    values: Vec<T>,
+#[derive(Default)]
+struct Node {
+    children: HashMap<Box<str>, usize>,
+    /// The positions of the patterns that end here.
+    ending: Vec<usize>,
 }
 
-impl<'a, T: Copy> Trie<'a, T> {
-    pub fn new(entries: impl IntoIterator<Item = (&'a str, T)>) -> Self {
-        let empty = || Node { children: HashMap::new(), values: Vec::new() };
-        let mut nodes = vec![empty()];
-        for (pattern, value) in entries {
+impl Trie {
+    pub fn new<'a>(patterns: impl IntoIterator<Item = &'a str>) -> Self {
+        let mut nodes = vec![Node::default()];
+        for (position, pattern) in patterns.into_iter().enumerate() {
             let mut at = 0;
             for word in words(pattern) {
                 let next = nodes.len();
-                at = *nodes[at].children.entry(word).or_insert(next);
+                at = *nodes[at].children.entry(word.into()).or_insert(next);
                 if at == next {
-                    nodes.push(empty());
+                    nodes.push(Node::default());
                 }
             }
-            nodes[at].values.push(value);
+            nodes[at].ending.push(position);
         }
         Self { nodes }
     }
 
-    /// The values of all patterns that match `key`.
-    pub fn matching(&self, key: &str) -> Vec<T> {
+    /// The positions of all patterns that match `key`.
+    pub fn matching(&self, key: &str) -> Vec<usize> {
         let words = words(key);
         let (mut found, mut seen, mut open) = (Vec::new(), BTreeSet::new(), vec![(0, 0)]);
         while let Some((node, read)) = open.pop() {
             if !seen.insert((node, read)) {
                 continue;
             }
-            let Node { children, values } = &self.nodes[node];
+            let Node { children, ending } = &self.nodes[node];
             match words.get(read) {
-                None => found.extend(values),
+                None => found.extend(ending),
                 Some(word) => {
                     let next = [*word, "*"].into_iter().filter_map(|word| children.get(word));
                     open.extend(next.map(|&child| (child, read + 1)));

@@ -23,21 +23,23 @@ pub struct SafeJson<W>(pub W);
 
 impl<W: io::Write> io::Write for SafeJson<W> {
     fn write(&mut self, piece: &[u8]) -> io::Result<usize> {
-        if piece.iter().all(|byte| *byte < 0x7f) {
-            return self.0.write(piece);
-        }
-        for c in String::from_utf8_lossy(piece).chars() {
-            match steers(c) {
-                true => write!(self.0, "\\u{:04x}", u32::from(c))?,
-                false => write!(self.0, "{c}")?,
-            }
-        }
-        Ok(piece.len())
+        self.write_all(piece).map(|()| piece.len())
+    }
+
+    #[inline]
+    fn write_all(&mut self, piece: &[u8]) -> io::Result<()> {
+        let plain = piece.iter().all(|byte| *byte < 0x7f);
+        if plain { self.0.write_all(piece) } else { self.0.write_all(escaped(piece).as_bytes()) }
     }
 
     fn flush(&mut self) -> io::Result<()> {
         self.0.flush()
     }
+}
+
+fn escaped(json: &[u8]) -> String {
+    let shown = |c: char| if steers(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() };
+    String::from_utf8_lossy(json).chars().map(shown).collect()
 }
 
 pub fn markdown(text: &str) -> String {

@@ -60,6 +60,7 @@ impl<'a, 'f> Judge<'a, 'f> {
         if unclaimed && !layers.kept && subject.stored.is_empty() {
             return None;
         }
+        layers.definition = self.scene.shared(layers.definition);
         let obstacles = std::mem::take(&mut layers.obstacles);
         let mut outcome = Outcome {
             subject,

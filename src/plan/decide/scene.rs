@@ -2,6 +2,7 @@
 
 use std::{
     borrow::Cow,
+    cell::RefCell,
     cmp::Reverse,
     collections::{BTreeSet, HashMap, HashSet},
 };
@@ -100,6 +101,7 @@ pub struct Scene<'a> {
     pub dead_letter_queues: HashMap<&'a str, Vec<usize>>,
     flow_positions: HashMap<&'a FlowId, usize>,
     queue_positions: HashMap<&'a str, usize>,
+    definitions: RefCell<HashSet<Definition>>,
 }
 
 impl<'a> Scene<'a> {
@@ -125,6 +127,9 @@ impl<'a> Scene<'a> {
             dead_letter_queues: HashMap::new(),
             flow_positions: flows.iter().map(|flow| &flow.id).zip(0..).collect(),
             queue_positions: snapshot.queues.iter().map(|q| q.name.as_str()).zip(0..).collect(),
+            definitions: RefCell::new(
+                stored.shards.iter().map(|shard| shard.terms.definition.clone()).collect(),
+            ),
         };
         let foreign: Vec<_> =
             stored.foreign.iter().copied().chain(strangers.iter().map(|(_, p)| p)).collect();
@@ -154,6 +159,15 @@ impl<'a> Scene<'a> {
 
     pub fn settings(&self, subject: &Subject, definition: &Definition) -> Settings {
         Settings::of(&subject.queue, self.snapshot.version, Some(definition), subject.operator)
+    }
+
+    /// One copy for all the queues that have it, which is also the quickest to compare.
+    pub fn shared(&self, definition: Definition) -> Definition {
+        let mut known = self.definitions.borrow_mut();
+        known.get(&definition).cloned().unwrap_or_else(|| {
+            known.insert(definition.clone());
+            definition
+        })
     }
 
     pub fn finding(&self, severity: Severity, reason: Reason, message: String) -> Finding {
