@@ -7,11 +7,13 @@ mod http;
 mod management;
 mod reader;
 mod scratch;
+mod snapshot;
 
 pub use amqp::{Amqp, AmqpError};
 pub use endpoint::{Endpoint, InvalidEndpoint, Tls};
 pub use error::BrokerError;
 pub use http::{MAX_REPLY_BYTES, REQUEST_TIMEOUT};
-pub use management::{Detail, Management};
+pub use management::Management;
 pub use reader::{Batch, Reader, ready_in};
 pub use scratch::{SCRATCH_LIFETIME, Scratch, ScratchName};
+pub use snapshot::Detail;

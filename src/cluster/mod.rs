@@ -9,6 +9,8 @@ mod tenancy;
 
 use std::time::Duration;
 
+use futures::FutureExt;
+
 pub use connection::{Connection, ConnectionError, resolve};
 pub use events::{EventKind, Events};
 pub use flows::Flows;
@@ -18,7 +20,10 @@ pub use tenancy::Tenancy;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The client's own time-outs are made for watches, and last minutes.
-async fn in_time<T>(request: impl Future<Output = kube::Result<T>>) -> kube::Result<T> {
-    let outcome = tokio::time::timeout(REQUEST_TIMEOUT, request).await;
-    outcome.map_err(|elapsed| kube::Error::Service(elapsed.into()))?
+fn in_time<T>(
+    request: impl Future<Output = kube::Result<T>>,
+) -> impl Future<Output = kube::Result<T>> {
+    // Unboxed, its kilobytes would be part of each of the thousands of futures that await a turn.
+    Box::pin(tokio::time::timeout(REQUEST_TIMEOUT, request))
+        .map(|outcome| outcome.map_err(|elapsed| kube::Error::Service(elapsed.into()))?)
 }

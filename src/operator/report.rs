@@ -29,7 +29,7 @@ pub fn is_held(flow: &FlowExpiration) -> bool {
     flow.finalizers().iter().any(|name| name == FINALIZER)
 }
 
-/// Runs a few at a time, as each holds kilobytes of room for a request, and keeps their order.
+/// Runs a few at a time, and keeps their order.
 pub fn concurrently<'a, F: Future<Output: Send> + Send + 'a>(
     jobs: impl Iterator<Item = F> + Send + 'a,
 ) -> BoxStream<'a, F::Output> {

@@ -13,7 +13,7 @@ use super::{converge::Convergence, report::concurrently};
 use crate::{
     broker::BrokerError,
     model::{Finding, Reason, Severity},
-    plan::{self, Declaration, Object, Plan, Write, WriteAction},
+    plan::{self, Declaration, Flow, Object, Plan, Write, WriteAction},
 };
 
 /// A queue takes in a policy a moment after the broker has stored it.
@@ -43,10 +43,14 @@ impl Convergence<'_> {
             return Ok(Step::Taken);
         }
         let accepted = || (0..plan.verdicts.len()).filter(|&at| plan.verdicts[at].accepted);
-        let (known, new): (Vec<_>, _) =
-            accepted().partition(|&at| self.flows[at].applied.is_some());
-        let unrecorded = self.record(known.iter().copied(), &Semaphore::new(0)).await;
-        self.count_as_applied(known.into_iter().filter(|at| !unrecorded.contains(at)));
+        // A flow may shape the members of higher ones. A new one with none above it shapes its own.
+        let top = self.flows.iter().flat_map(Flow::specs).map(|spec| spec.priority).max();
+        let (new, ahead): (_, Vec<_>) = accepted().partition(|&at| {
+            let flow = &self.flows[at];
+            flow.applied.is_none() && flow.specs().all(|spec| Some(spec.priority) == top)
+        });
+        let unrecorded = self.record(ahead.iter().copied(), &Semaphore::new(0)).await;
+        self.count_as_applied(ahead.into_iter().filter(|at| !unrecorded.contains(at)));
         if !unrecorded.is_empty() {
             return self.recover(plan, Halt::Unrecorded(unrecorded));
         }

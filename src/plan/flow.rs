@@ -52,7 +52,7 @@ impl Flow {
     }
 
     /// The specs that may end up in force.
-    pub(super) fn specs(&self) -> impl Iterator<Item = &Spec> {
+    pub fn specs(&self) -> impl Iterator<Item = &Spec> {
         self.wanted.as_deref().into_iter().chain(self.applied.as_deref())
     }
 }

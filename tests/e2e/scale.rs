@@ -43,20 +43,41 @@ async fn a_flow_is_ready_once_its_own_policy_is_written_and_is_told_so_once() {
 }
 
 #[tokio::test]
-async fn no_member_is_on_the_broker_before_its_flow_has_the_finalizer() {
-    let mut scene = Scene::with_work("ahead", Classic).await;
-    let flows = slow_crowd(&scene, 6).await;
-    scene.proxy.hold_after_writes(3);
-    scene.operator.restart().await;
-    eventually("three writes", async || scene.proxy.is_holding()).await;
-    scene.operator.kill().await;
+async fn a_flow_that_cannot_get_its_finalizer_leaves_no_trace_and_holds_up_no_other() {
+    let mut scene = Scene::with_work("unheld", Classic).await;
+    let flows = slow_crowd(&scene, 4).await;
+    scene.proxy.heal();
+    let beneath = json!({"queues": {"names": ["crowd0"]}, "limit": limit(77, "reject-publish")});
+    let beneath = scene.apply("beneath", routed(beneath)).await;
 
-    let policies = Value::from(scene.policies().await).to_string();
-    let written: Vec<_> = flows.iter().filter(|flow| policies.contains(flow.name())).collect();
-    assert_eq!(written.len(), 3);
-    for flow in written {
-        assert!(flow.get().await["metadata"]["finalizers"].is_array(), "{}", flow.name());
+    let account = scene.namespace.service_account("operator").await;
+    for command in [
+        "create role read --verb=get,list,watch --resource=flowexpirations,secrets",
+        "create role report --verb=patch --resource=flowexpirations/status",
+        "create role hold --verb=patch --resource=flowexpirations \
+         --resource-name=crowd0 --resource-name=crowd1 --resource-name=crowd3",
+    ] {
+        let words: Vec<_> = command.split_whitespace().collect();
+        let (role, namespace) = (words[2], scene.namespace.name());
+        let subject = format!("--serviceaccount={namespace}:operator");
+        let binding = ["create", "rolebinding", role, "--role", role, &subject];
+        for arguments in [&words[..], &binding] {
+            scene.namespace.kubeconfig().kubectl(arguments).await.unwrap();
+        }
     }
+    scene.operator =
+        OperatorCommand::new(BINARY, &account).namespace(scene.namespace.name()).start();
+
+    for at in [0, 1, 3] {
+        flows[at].ready().await;
+    }
+    for flow in [&flows[2], &beneath] {
+        assert_mentions(&flow.refused("Progressing").await, &["API server"]);
+    }
+    scene.reconciled().await;
+    let writes = scene.proxy.writes();
+    assert_eq!(writes.len(), 3, "{writes:#?}");
+    assert!(writes.iter().all(|it| !it.body.contains("crowd2") && !it.body.contains("max-length")));
 }
 
 #[tokio::test]
