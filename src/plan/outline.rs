@@ -100,7 +100,8 @@ impl Plan {
         let suspects: Vec<_> = subjects.filter(|subject| judge.seems_stale(subject)).collect();
         let stale = suspects.iter().filter(|subject| judge.stays_stale(subject));
         let mut plan = Self {
-            withdraws: !writes.is_empty() && lasting().any(|outcome| outcome.withdraws),
+            withdraws: !writes.is_empty()
+                && lasting().any(|it| it.withdraws && !it.is_left_alone()),
             steps: lasting().any(|outcome| outcome.stepping_stone.is_some()),
             has_leftovers: removals.pending
                 || !suspects.is_empty()

@@ -139,3 +139,19 @@ fn a_new_delay_in_a_retry_loop_is_reported_with_the_old_one() {
     let finding = verdict(&plan, "f").findings.iter().find(|f| f.reason == RetryTimingChanged);
     assert!(finding.unwrap().message.ends_with("from 5s to 1m"));
 }
+
+#[test]
+fn a_suspended_flows_broken_route_makes_no_other_write_a_withdrawal() {
+    let mut world = World::new();
+    world.route("other", "dead");
+    world.queue("work", Classic);
+    world.flow("f", work(json!({})));
+    world.settle();
+    world.delete_exchange("dlx");
+    let other = json!({"queues": {"names": ["new"]}, "deadLetter": {"exchange": "other"}});
+    world.flow("g", work(other));
+    assert!(world.plan().withdraws);
+    world.set_mode("f", Mode::Suspended);
+    let plan = world.plan();
+    assert!(!plan.writes.is_empty() && !plan.withdraws);
+}

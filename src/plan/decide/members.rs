@@ -39,7 +39,7 @@ impl<'a> Decision<'a> {
             };
             match outcome.subject.presence {
                 Presence::Temporary => {}
-                _ if is_left_alone(outcome) => {}
+                _ if outcome.is_left_alone() => {}
                 Presence::Future(id) => {
                     let claim = &self.scene.claims[id];
                     let pattern = claim.pattern.clone().unwrap_or_default();
@@ -102,15 +102,6 @@ fn place_without_flow(outcome: &Outcome) -> Option<(Tag, Priority)> {
     Some((tag, base.map_or(Priority(0.0), |base| above(base.priority))))
 }
 
-/// A suspended flow's queue, unless another's member must be replaced on it.
-fn is_left_alone(outcome: &Outcome) -> bool {
-    outcome.layers.top().filter(|top| top.flow.mode == Mode::Suspended).is_some_and(|top| {
-        let own = Tag::Flow(top.flow.id.clone());
-        let mut members = outcome.subject.stored.iter().map(|(_, member)| member);
-        !members.any(|m| m.is_by_name() && m.tag != own)
-    })
-}
-
 /// The broker refuses an empty definition, so one gets a key that changes nothing.
 fn filled(outcome: &Outcome) -> Definition {
     let mut definition = outcome.next().clone();
@@ -134,6 +125,15 @@ impl Outcome<'_> {
                 .iter()
                 .all(|now| *now.definition == written || *now.definition == self.target)
             && contenders.iter().any(|now| Some(&now.policy.name) == named)
+    }
+
+    /// A suspended flow's queue, unless another's member must be replaced on it.
+    pub fn is_left_alone(&self) -> bool {
+        self.layers.top().filter(|top| top.flow.mode == Mode::Suspended).is_some_and(|top| {
+            let own = Tag::Flow(top.flow.id.clone());
+            let mut members = self.subject.stored.iter().map(|(_, member)| member);
+            !members.any(|member| member.is_by_name() && member.tag != own)
+        })
     }
 
     /// The worst reason not to cover a queue before it is seen.
