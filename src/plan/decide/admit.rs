@@ -2,63 +2,77 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use super::{Claim, InForce, Judge, Scene};
+use super::{Claim, InForce, Judge, Outcome, Scene};
 use crate::{
     model::{Cause, Finding, Reason, Severity},
     plan::Patience,
 };
 
-/// The claims in force, and for each flow why its wanted spec is not among them.
-///
+pub struct Admission<'a> {
+    pub in_force: InForce,
+    /// For each flow, why its wanted spec is not in force.
+    pub refusals: Vec<Vec<Finding>>,
+    /// In the order of the subjects, those of the last trial that passed, which need not be found again.
+    pub outcomes: Outcomes<'a>,
+}
+
+type Outcomes<'a> = Vec<(usize, Outcome<'a>)>;
+
 /// Each spec is tried against those accepted so far, so a bad one cannot hold up a good one.
-pub fn admit<'a>(scene: &'a Scene<'a>, patience: &'a Patience) -> (InForce, Vec<Vec<Finding>>) {
+pub fn admit<'a>(scene: &'a Scene<'a>, patience: &'a Patience) -> Admission<'a> {
     let mut in_force = scene.applied.clone();
-    let mut refusals = vec![Vec::new(); scene.flows.len()];
+    let (mut refusals, mut outcomes) = (vec![Vec::new(); scene.flows.len()], Vec::new());
     let mut waiting: Vec<_> = scene.wanted.claims(scene).filter(|c| !in_force.holds(c)).collect();
     waiting.sort_by_key(|claim| (claim.spec.priority, claim.position));
     loop {
         let before = waiting.len();
         waiting.retain(|claim| {
-            refusals[claim.position] = try_claim(scene, patience, &mut in_force, claim);
+            let trial = try_claim(scene, patience, &mut in_force, claim);
+            refusals[claim.position] =
+                trial.map(|found| outcomes = found).err().unwrap_or_default();
             !refusals[claim.position].is_empty()
         });
         // One that was accepted may give the route that another one lacked.
         if waiting.len() == before {
-            return (in_force, refusals);
+            return Admission { in_force, refusals, outcomes };
         }
     }
 }
 
-/// Puts `claim` in force, unless it adds errors, which are then returned.
+/// Puts `claim` in force, unless it adds errors.
 fn try_claim<'a>(
     scene: &'a Scene<'a>,
     patience: &'a Patience,
     in_force: &mut InForce,
     claim: &Claim,
-) -> Vec<Finding> {
+) -> Result<Outcomes<'a>, Vec<Finding>> {
     let old = in_force.0[claim.position];
     let both = old.into_iter().chain([claim.id]);
     let touched: BTreeSet<_> = both.flat_map(|id| scene.lasting(&scene.claims[id])).collect();
 
-    let mut errors_under = |id: Option<usize>| {
+    let mut try_under = |id: Option<usize>| {
         in_force.0[claim.position] = id;
         let judge = Judge::new(scene, in_force, patience);
-        let outcomes = touched.iter().filter_map(|&at| judge.outcome(&scene.subjects[at]));
-        let on_queues = outcomes.flat_map(|outcome| outcome.findings);
+        let outcome = |&at: &usize| Some((at, judge.outcome(&scene.subjects[at])?));
+        let outcomes: Outcomes = touched.iter().filter_map(outcome).collect();
+        let on_queues = outcomes.iter().flat_map(|(_, outcome)| outcome.errors().cloned());
         let overall = id.into_iter().flat_map(|id| judge.overall_errors(&scene.claims[id]));
         let mut errors: Vec<_> = on_queues.chain(overall.map(|e| (claim.position, e))).collect();
         errors.retain(|(flow, finding)| blocks(finding, *flow == claim.position));
-        errors
+        (outcomes, errors)
     };
-    let mut added = errors_under(Some(claim.id));
+    let (outcomes, mut added) = try_under(Some(claim.id));
     if !added.is_empty() {
         // A failure that was already there blocks no edit.
         let key =
             |(flow, finding): &(usize, Finding)| (*flow, finding.reason, finding.queue.clone());
-        let known: HashSet<_> = errors_under(old).iter().map(key).collect();
+        let known: HashSet<_> = try_under(old).1.iter().map(key).collect();
         added.retain(|error| !known.contains(&key(error)));
     }
     in_force.0[claim.position] = if added.is_empty() { Some(claim.id) } else { old };
+    if added.is_empty() {
+        return Ok(outcomes);
+    }
 
     let told = added.into_iter().map(|(flow, finding)| match flow == claim.position {
         true => finding,
@@ -67,17 +81,16 @@ fn try_claim<'a>(
             Finding { message, ..finding }
         }
     });
-    told.collect()
+    Err(told.collect())
 }
 
-fn blocks(finding: &Finding, own: bool) -> bool {
-    finding.is_error()
-        && match finding.reason {
-            // Refusing `never` would leave the inherited TTL in force on its other queues.
-            Reason::NeverExpireViolated => false,
-            Reason::ApprovalRequired | Reason::Progressing => true,
-            reason => own || reason.concerns_route(),
-        }
+fn blocks(error: &Finding, own: bool) -> bool {
+    match error.reason {
+        // Refusing `never` would leave the inherited TTL in force on its other queues.
+        Reason::NeverExpireViolated => false,
+        Reason::ApprovalRequired | Reason::Progressing => true,
+        reason => own || reason.concerns_route(),
+    }
 }
 
 impl Judge<'_, '_> {

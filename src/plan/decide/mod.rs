@@ -23,6 +23,7 @@ pub use scene::{Claim, InForce, Presence, Scene, Subject};
 
 use super::{Flow, Patience, Spec};
 use crate::model::Finding;
+use admit::Admission;
 
 pub struct Decision<'a> {
     pub scene: &'a Scene<'a>,
@@ -36,9 +37,14 @@ pub struct Decision<'a> {
 
 impl<'a> Decision<'a> {
     pub fn new(scene: &'a Scene<'a>, patience: &'a Patience) -> Self {
-        let (in_force, refusals) = admit::admit(scene, patience);
+        let Admission { in_force, refusals, outcomes } = admit::admit(scene, patience);
         let judge = Judge::new(scene, &in_force, patience);
-        let outcomes = scene.subjects.iter().map(|subject| judge.outcome(subject)).collect();
+        let mut known = outcomes.into_iter().peekable();
+        let outcome = |(at, subject)| match known.next_if(|(position, _)| *position == at) {
+            Some((_, outcome)) => Some(outcome),
+            None => judge.outcome(subject),
+        };
+        let outcomes = scene.subjects.iter().enumerate().map(outcome).collect();
         Self { scene, in_force, refusals, outcomes, patience }
     }
 
