@@ -138,3 +138,18 @@ async fn a_deletion_that_times_out_leaves_the_route_and_says_so() {
     let is_gone = async || scene.policy_on("work").await.is_none();
     eventually("another flow's reconcile removes the residue", is_gone).await;
 }
+
+#[tokio::test]
+async fn a_backlog_keeps_its_route_when_the_flow_beneath_is_shadowed() {
+    let scene = Scene::with_work("falling", Classic).await;
+    let low = scene.ready("low", routed(json!({"priority": 100}))).await;
+    let high = scene.ready("high", routed(json!({"messageTTL": "5s"}))).await;
+    scene.policy("between", "^work", 120, json!({"max-length": 1000})).await;
+    low.refused("Shadowed").await;
+
+    let published = scene.publish("work", 0..10).await;
+    high.delete().await;
+    scene.assert_dead(&published, "expired").await;
+    high.gone().await;
+    assert_eq!(scene.definition_on("work").await, json!({"max-length": 1000}));
+}

@@ -100,3 +100,15 @@ fn patterns_that_could_leave_their_member_or_run_away_are_refused() {
         assert!(spec.to_spec(&FlowId::new("shop", "f"), None).is_err(), "{queues}");
     }
 }
+
+#[test]
+fn a_piece_of_an_edit_that_is_no_pattern_is_not_kept_as_an_unknown_flows_member() {
+    let mut world = World::new();
+    world.queue("work", Classic);
+    world.flow("f", work(json!({})));
+    world.settle();
+    let before = world.snapshot.policies.clone();
+    world.snapshot.policies[0].pattern = r"(|(?#other/flow)x)^work\z".into();
+    world.settle();
+    assert_eq!(world.snapshot.policies, before);
+}

@@ -155,3 +155,24 @@ fn a_suspended_flows_broken_route_makes_no_other_write_a_withdrawal() {
     let plan = world.plan();
     assert!(!plan.writes.is_empty() && !plan.withdraws);
 }
+
+#[test]
+fn a_queue_that_falls_to_a_policy_above_its_other_flow_leaves_like_any_other() {
+    let mut world = World::new();
+    world.queue("work", Classic);
+    world.flow("low", work(json!({"priority": 100})));
+    world.flow("high", work(json!({"limit": {"messages": 1000, "overflow": "reject-publish"}})));
+    world.settle();
+    world.policy("between", "^work", 120, json!({"max-length": 5}));
+    world.settle();
+    world.backlog("work").ready = 100;
+
+    world.set_mode("high", Mode::Deleting);
+    assert_eq!(errors(&world.settle(), "low"), [Shadowed]);
+    let residue = json!({"dead-letter-exchange": "dlx", "overflow": "reject-publish"});
+    assert_eq!(world.definition("work"), residue);
+
+    world.backlog("work").ready = 0;
+    assert_eq!(errors(&world.settle(), "low"), [Shadowed]);
+    assert_eq!(world.definition("work"), json!({"max-length": 5}));
+}

@@ -41,15 +41,18 @@ impl<'a> Judge<'a, '_> {
         let mut obstacles = Vec::new();
         let mut claims = self.claims_without_conflict(subject, &mut obstacles);
 
-        let top = claims.last().map(|claim| claim.priority());
-        let below_top = |policy: &&Policy| top.is_none_or(|top| policy.priority < top);
-        let base = subject.foreign.iter().copied().find(below_top);
         let winner = subject.foreign.first();
         for claim in &claims {
             if let Some(policy) = winner.filter(|policy| policy.priority >= claim.priority()) {
                 obstacles.push((*claim, Reason::Shadowed, shadowed(policy, claim)));
             }
         }
+        if claims.last().zip(winner).is_some_and(|(top, winner)| is_falling(subject, top, winner)) {
+            claims.clear();
+        }
+        let top = claims.last().map(|claim| claim.priority());
+        let below_top = |policy: &&Policy| top.is_none_or(|top| policy.priority < top);
+        let base = subject.foreign.iter().copied().find(below_top);
         claims.retain(|claim| base.is_none_or(|base| base.priority < claim.priority()));
 
         let mut layers = Layers {
@@ -173,6 +176,17 @@ impl<'a> Judge<'a, '_> {
             layers.definition.set(key::OVERFLOW, <&str>::from(Overflow::RejectPublish));
         }
     }
+}
+
+/// Whether the queue is on its way from a higher member to a policy that shadows its other flows.
+/// Those cannot catch it, so it leaves as if it had none.
+fn is_falling(subject: &Subject, top: &Claim, winner: &Policy) -> bool {
+    let mut above = subject.stored.iter().filter(|(it, _)| it.terms.priority > winner.priority);
+    winner.priority >= top.priority()
+        && above.any(|(shard, member)| {
+            let is_tops = matches!(&member.tag, Tag::Flow(id) if *id == top.flow.id);
+            !is_tops || shard.terms.priority > top.priority().half_higher()
+        })
 }
 
 fn route_problem(

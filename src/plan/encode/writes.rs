@@ -7,7 +7,7 @@ use std::{
 
 use super::{MAX_PATTERN_BYTES, Member, Shard, Stored, Tag, Terms};
 use crate::{
-    model::{ApplyTo, Definition, Overflow, Policy, Priority, key},
+    model::{ApplyTo, Definition, Overflow, Pattern, Policy, Priority, key},
     plan::{FlowId, Owner},
 };
 
@@ -26,8 +26,10 @@ impl Wanted<'_> {
         self.groups.entry((terms, alone)).or_default().insert(member);
     }
 
+    /// A piece of someone's edit that is no pattern on its own would break the whole policy.
     fn carries(&self, member: &Member) -> bool {
         matches!(&member.tag, Tag::Flow(id) if self.carried.contains(id))
+            && Pattern::new(&member.pattern).is_ok()
     }
 }
 
