@@ -176,3 +176,20 @@ fn a_queue_that_falls_to_a_policy_above_its_other_flow_leaves_like_any_other() {
     assert_eq!(errors(&world.settle(), "low"), [Shadowed]);
     assert_eq!(world.definition("work"), json!({"max-length": 5}));
 }
+
+#[test]
+fn a_ttl_that_counts_on_at_least_once_is_not_put_on_the_old_broken_route() {
+    let mut world = World::new();
+    world.queue("work", Quorum);
+    world.backlog("work").ready = 1;
+    world.flow("f", work(json!({"deadLetter": {"exchange": "dlx", "strategy": "at-most-once"}})));
+    world.settle();
+    world.delete_exchange("dlx");
+    world.flow("f", work(json!({"deadLetter": {"exchange": "next"}})));
+    assert_eq!(errors(&world.settle(), "f"), [DeadLetterExchangeMissing]);
+    assert_eq!(world.definition("work")["message-ttl"], Value::Null);
+
+    world.route("next", "dead");
+    assert_eq!(errors(&world.settle(), "f"), []);
+    assert_eq!(world.definition("work")["message-ttl"], 1000);
+}

@@ -79,7 +79,7 @@ impl<'a, 'f> Judge<'a, 'f> {
         self.uphold_promise(&mut outcome, &asked);
         self.check_never(&mut outcome, &asked);
         if subject.presence == Presence::Lasting {
-            self.ease_transition(&mut outcome);
+            self.ease_transition(&mut outcome, &asked);
         }
         Some(outcome)
     }

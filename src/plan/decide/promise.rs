@@ -31,9 +31,7 @@ impl<'a> Judge<'a, '_> {
             let Some((claim, severity)) = blame(&outcome.layers, asked, cause, failure) else {
                 continue;
             };
-            // The broker holds what it cannot route, though not what it drops further on.
-            let held = asked.at_least_once && !matches!(failure, Failure::Cycle { .. });
-            if severity == Severity::Error && !held {
+            if severity == Severity::Error && !is_held(asked, failure) {
                 self.withdraw(outcome, cause);
             }
             let loss = (claim.position, severity, failure);
@@ -53,6 +51,24 @@ impl<'a> Judge<'a, '_> {
             self.tell(outcome, flow, severity, reason, message);
         }
         outcome.proofs = proofs.into();
+    }
+
+    /// A transition may keep an old route or overflow mode, for which nothing has been proven.
+    pub fn uphold_for_kept(&self, outcome: &mut Outcome<'a>, asked: &Settings) {
+        let kept = self.scene.settings(outcome.subject, &outcome.target);
+        if (kept.exchange(), kept.routing_key(), kept.at_least_once)
+            == (asked.exchange(), asked.routing_key(), asked.at_least_once)
+        {
+            return;
+        }
+        for cause in Cause::DEAD_LETTERED.into_iter().filter(|&c| kept.killer(c).is_some()) {
+            if let Err(failure) = self.prove(outcome.subject, &kept, cause, None)
+                && let Some((_, Severity::Error)) = blame(&outcome.layers, &kept, cause, &failure)
+                && !is_held(&kept, &failure)
+            {
+                self.withdraw(outcome, cause);
+            }
+        }
     }
 
     /// Takes out the setting that kills by `cause`. Overflow and the route stay: losing either kills.
@@ -137,6 +153,11 @@ impl<'a> Judge<'a, '_> {
             }
         }
     }
+}
+
+/// The broker holds what it cannot route, though not what it drops further on.
+fn is_held(settings: &Settings, failure: &Failure) -> bool {
+    settings.at_least_once && !matches!(failure, Failure::Cycle { .. })
 }
 
 /// Which flow hears of a failed proof, and how loudly. A loss that no flow causes is a warning.

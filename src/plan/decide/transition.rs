@@ -25,7 +25,7 @@ fn count_lag(queue: &Queue) -> Duration {
 }
 
 impl<'a> Judge<'a, '_> {
-    pub fn ease_transition(&self, outcome: &mut Outcome<'a>) {
+    pub fn ease_transition(&self, outcome: &mut Outcome<'a>, asked: &Settings) {
         let unchanged = |target| outcome.current.0.iter().all(|now| now.definition == target);
         if unchanged(&outcome.target) && !outcome.current.0.is_empty() {
             return;
@@ -35,6 +35,7 @@ impl<'a> Judge<'a, '_> {
         if residue == outcome.target || !(in_place && self.is_drained(outcome.subject)) {
             outcome.target = residue;
             self.avert_hazards(outcome);
+            self.uphold_for_kept(outcome, asked);
         }
         outcome.stepping_stone = self.stepping_stone(outcome);
     }
