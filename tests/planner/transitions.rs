@@ -193,3 +193,18 @@ fn a_ttl_that_counts_on_at_least_once_is_not_put_on_the_old_broken_route() {
     assert_eq!(errors(&world.settle(), "f"), []);
     assert_eq!(world.definition("work")["message-ttl"], 1000);
 }
+
+#[test]
+fn a_residue_keeps_its_route_on_the_way_out_of_a_tie() {
+    let mut world = World::new();
+    world.queue("work", Classic);
+    world.backlog("work").ready = 100;
+    world.flow("f", work(json!({"limit": {"messages": 500, "overflow": "reject-publish"}})));
+    world.settle();
+    world.set_mode("f", Mode::Deleting);
+    world.settle();
+    world.policy("tied", "^work", 0, json!({"max-length": 7}));
+    let first = world.plan();
+    world.apply(&first);
+    assert_eq!(world.definition("work")["dead-letter-exchange"], "dlx");
+}

@@ -186,6 +186,10 @@ impl<'a> Judge<'a, '_> {
                     if drops(&before) { (current, &after) } else { (&outcome.target, &before) };
                 let mut stone = dropping.clone();
                 stone.set(key::OVERFLOW, <&str>::from(refusing.overflow.value));
+                // Of tied policies, it may be the other that has the route.
+                if outcome.current.0.len() > 1 && after.exchange().is_some() {
+                    stone.copy_from(&outcome.target, key::ROUTE);
+                }
                 stone
             })
         })
