@@ -21,8 +21,7 @@ impl Owner {
     }
 
     pub fn owns(&self, policy: &str) -> bool {
-        let rest = policy.strip_prefix(POLICY_PREFIX).and_then(|rest| rest.strip_prefix(&self.0));
-        rest.is_some_and(|rest| rest.starts_with('-'))
+        policy.starts_with(&self.policy_prefix())
     }
 
     /// What the names of its policies start with.

@@ -12,7 +12,7 @@ pub struct Admission<'a> {
     pub in_force: InForce,
     /// For each flow, why its wanted spec is not in force.
     pub refusals: Vec<Vec<Finding>>,
-    /// In the order of the subjects, those of the last trial that passed, which need not be found again.
+    /// Those of the last trial that passed, in the subjects' order. They need not be found again.
     pub outcomes: Outcomes<'a>,
 }
 
@@ -27,9 +27,10 @@ pub fn admit<'a>(scene: &'a Scene<'a>, patience: &'a Patience) -> Admission<'a> 
     loop {
         let before = waiting.len();
         waiting.retain(|claim| {
-            let trial = try_claim(scene, patience, &mut in_force, claim);
-            refusals[claim.position] =
-                trial.map(|found| outcomes = found).err().unwrap_or_default();
+            match try_claim(scene, patience, &mut in_force, claim) {
+                Ok(found) => (outcomes, refusals[claim.position]) = (found, Vec::new()),
+                Err(errors) => refusals[claim.position] = errors,
+            }
             !refusals[claim.position].is_empty()
         });
         // One that was accepted may give the route that another one lacked.
@@ -69,10 +70,11 @@ fn try_claim<'a>(
         let known: HashSet<_> = try_under(old).1.iter().map(key).collect();
         added.retain(|error| !known.contains(&key(error)));
     }
-    in_force.0[claim.position] = if added.is_empty() { Some(claim.id) } else { old };
     if added.is_empty() {
+        in_force.0[claim.position] = Some(claim.id);
         return Ok(outcomes);
     }
+    in_force.0[claim.position] = old;
 
     let told = added.into_iter().map(|(flow, finding)| match flow == claim.position {
         true => finding,

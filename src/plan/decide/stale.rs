@@ -9,7 +9,7 @@ use super::{Judge, Presence, Subject};
 use crate::plan::patience::Doubt;
 
 /// Longer than a busy queue takes to learn of its policy.
-const UPTAKE: Duration = Duration::from_secs(1);
+const LONGEST_UPTAKE: Duration = Duration::from_secs(1);
 
 impl Judge<'_, '_> {
     /// Whether it names a policy that cannot be the winner, and one of the two is the owner's.
@@ -30,6 +30,6 @@ impl Judge<'_, '_> {
 
     /// Whether one that seems stale has seemed so for too long.
     pub fn stays_stale(&self, subject: &Subject) -> bool {
-        self.patience.outlasted(Doubt::Stale, &subject.queue.name, UPTAKE)
+        self.patience.outlasted(Doubt::Stale, &subject.queue.name, LONGEST_UPTAKE)
     }
 }
