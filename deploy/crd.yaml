@@ -20,10 +20,13 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Ready")].reason
       name: Reason
       type: string
+    - jsonPath: .status.state
+      name: State
+      type: string
     - jsonPath: .status.matchedQueues
       name: Queues
       type: integer
-    - jsonPath: .status.appliedSpec.messageTTL
+    - jsonPath: .status.messageTTL
       name: TTL
       type: string
     - jsonPath: .status.limit
@@ -274,6 +277,9 @@ spec:
                 required:
                 - rabbitmqClusterReference
                 type: object
+              rescue:
+                description: "The safety net, on by default: dead letters that the route stops taking go to the queue `flowexp.rescue`, and the TTL and limits stay. With `false` those are withdrawn instead."
+                type: boolean
               retry:
                 description: >-
                   Returns a rejected message to its queue after each delay, then parks it in
@@ -421,12 +427,15 @@ spec:
                   type: object
                 type: array
               limit:
-                description: The limit of the spec in force, in short.
+                description: The limits that its queues have on the broker, in short.
                 type: string
               matchedQueues:
                 description: How many queues the flow takes, not counting exclusive and auto-delete ones.
                 format: int64
                 type: integer
+              messageTTL:
+                description: The message TTLs that its queues have on the broker, in short.
+                type: string
               observedGeneration:
                 description: The generation of the spec that this status describes; -1 before the first.
                 format: int64
@@ -456,6 +465,9 @@ spec:
                 type: array
               route:
                 description: The proven route of dead letters, from exchange to queues.
+                type: string
+              state:
+                description: "`Rescuing`, `Diverted` or `Withdrawn` while a route is broken, `Lifted` during a lift, and absent while the broker has just what the spec says."
                 type: string
             required:
             - observedGeneration

@@ -5,7 +5,7 @@ use std::{collections::HashMap, time::Instant};
 use flowexp::{
     api::{FlowExpiration, Observation, describe},
     model::*,
-    plan::{self, Patience},
+    plan::{self, Rejections, Request, Timers},
 };
 use serde_json::{Value, from_value, json};
 
@@ -93,7 +93,9 @@ fn measure(label: &str, mut snapshot: Snapshot, resources: Vec<FlowExpiration>) 
     let mut flows: Vec<_> = resources.iter().map(FlowExpiration::to_flow).collect();
     let mut timed = |snapshot: &mut Snapshot| {
         let started = Instant::now();
-        let plan = plan::plan(&owner, &flows, snapshot, &Patience::default());
+        let (timers, rejections) = (&Timers::all_elapsed(), &Rejections::default());
+        let plan =
+            plan::plan(Request { owner: &owner, flows: &flows, snapshot, timers, rejections });
         let took = started.elapsed();
         if !plan.is_settled() {
             plan.apply_to(&mut flows, snapshot);

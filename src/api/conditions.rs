@@ -25,7 +25,11 @@ pub enum Observation<'a> {
         more: &'a [Finding],
     },
     /// The broker could not be read, or may not be.
-    Blind(&'a Finding),
+    Blind {
+        cause: &'a Finding,
+        /// What is wrong with the spec, whatever the broker has.
+        invalid: &'a [Finding],
+    },
 }
 
 /// A condition but for its type and times.
@@ -79,9 +83,8 @@ pub fn describe(
         status.policies = verdict.policies.iter().take(LISTED).cloned().collect();
     }
     status.limit = status.applied_spec.as_ref().and_then(|spec| spec.limit.as_ref()).map(summary);
-    let approvable = [Reason::ApprovalRequired, Reason::DeadLetterUnprovable];
-    let needs_approval = errors(&status).any(|error| approvable.contains(&error.reason));
-    status.approval_token = needs_approval.then(|| resource.spec.approval_token());
+    let needs_approval = errors(&status).any(|error| error.reason.is_approvable());
+    status.approval_token = needs_approval.then(|| resource.approval_token());
 
     let states = states(resource, &status, observation);
     let stamp = |(kind, State { status, reason, message }): (_, State)| {
@@ -101,13 +104,9 @@ fn errors(status: &FlowExpirationStatus) -> impl Iterator<Item = &StatusFinding>
 
 /// The worst first, and of each reason no more than can be listed.
 fn findings(resource: &FlowExpiration, observation: &Observation) -> Vec<StatusFinding> {
-    let invalid;
     let (own, more) = match observation {
         Observation::Planned { verdict, more, .. } => (verdict.findings.as_slice(), *more),
-        Observation::Blind(finding) => {
-            invalid = resource.to_flow().wanted.err().unwrap_or_default();
-            (invalid.as_slice(), std::slice::from_ref(*finding))
-        }
+        Observation::Blind { cause, invalid } => (*invalid, std::slice::from_ref(*cause)),
     };
     let by_reason = own.chunk_by(|a, b| a.reason == b.reason);
     let fresh = by_reason.flat_map(|alike| alike.iter().take(LISTED)).chain(more);
@@ -148,7 +147,7 @@ fn states(
     });
     let blocker = first(&|reason| reason != Reason::NeverExpireViolated);
     let applied = match (observation, blocker) {
-        (Observation::Blind(_), Some(error)) if status.applied_spec.is_some() => unknown(error),
+        (Observation::Blind { .. }, Some(error)) if status.applied_spec.is_some() => unknown(error),
         (Observation::Planned { verdict, .. }, None) => application(resource, verdict),
         (_, error) => error.map_or_else(|| State::holds("Applied", ""), State::failed),
     };
@@ -192,7 +191,7 @@ fn rehearsal(resource: &FlowExpiration, status: &FlowExpirationStatus, ready: &S
         (_, Some(earlier)) if is_this(resource.applied_spec()) => {
             State::holds(&earlier.reason, &earlier.message)
         }
-        (_, Some(_)) if !resource.needs_rehearsal() => {
+        (_, Some(_)) if !resource.needs_rehearsal(&resource.to_flow()) => {
             State::holds("NotNeeded", "the edit only raises or removes a TTL or limit")
         }
         _ => State::holds("Passed", ""),
@@ -241,6 +240,9 @@ fn needs_a_person(reason: Reason) -> bool {
             | Shadowed
             | Conflict
             | ApprovalRequired
+            | DeadLetterExchangeShared
+            | DeadLetterQueueLoses
+            | QueueExpiryDiscards
     )
 }
 

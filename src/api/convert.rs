@@ -5,8 +5,8 @@ use std::{fmt, sync::Arc};
 use kube::ResourceExt;
 
 use super::{
-    ClusterReference, ConditionStatus, ConditionType, DeletionPolicy, DurationText, FlowExpiration,
-    FlowExpirationSpec, Limit, QueueKind, Queues,
+    ClusterReference, ConditionStatus, ConditionType, DeletionPolicy, DurationText, FINALIZER,
+    FlowExpiration, FlowExpirationSpec, Limit, QueueKind, Queues,
 };
 use crate::{
     model::{Finding, Millis, Pattern, QueueType, RESERVED_PREFIX, Reason, Severity, key},
@@ -80,17 +80,30 @@ impl FlowExpiration {
         Some(self.spec.rehearsal.as_ref()?.rabbitmq_cluster_reference.resolve(&self.id().namespace))
     }
 
-    /// An edit that only relaxes needs none, so that an incident never waits for staging.
-    pub fn needs_rehearsal(&self) -> bool {
-        let relaxes = |old: &FlowExpirationSpec| match self.to_flow() {
+    /// An edit that only relaxes needs none, so that an incident never waits for staging. `flow` is
+    /// [`Self::to_flow`].
+    pub fn needs_rehearsal(&self, flow: &Flow) -> bool {
+        let relaxes = |old: &FlowExpirationSpec| match flow {
             Flow { wanted: Ok(wanted), applied: Some(applied), .. } => {
-                old.rehearsal == self.spec.rehearsal && wanted.only_relaxes(&applied)
+                old.rehearsal == self.spec.rehearsal && wanted.only_relaxes(applied)
             }
             _ => false,
         };
         self.spec.rehearsal.is_some()
             && self.mode() == Mode::Active
             && !self.applied_spec().is_some_and(relaxes)
+    }
+
+    pub fn has_finalizer(&self) -> bool {
+        self.finalizers().iter().any(|name| name == FINALIZER)
+    }
+
+    /// What approving it takes. An approval of a spec is none of what deleting that flow uncovers.
+    pub fn approval_token(&self) -> String {
+        match (self.spec.approval_token(), self.mode()) {
+            (token, Mode::Deleting) => short_hash(&(token, "deleted"), 12),
+            (token, _) => token,
+        }
     }
 
     pub fn generation(&self) -> i64 {
@@ -125,17 +138,24 @@ impl FlowExpiration {
     pub fn to_flow(&self) -> Flow {
         let id = self.id();
         let approved = self.annotations().get(APPROVE_ANNOTATION).map(|token| token.trim());
-        let convert = |spec: &FlowExpirationSpec| spec.to_spec(&id, approved).map(Arc::new);
-        let wanted = convert(&self.spec);
+        let wanted = self.spec.to_spec(&id, approved).map(|spec| {
+            let token = self.approval_token();
+            Arc::new(Spec {
+                approval: Approval { granted: approved == Some(&token), token },
+                ..spec
+            })
+        });
         let applied = match self.applied_spec() {
             Some(applied) if *applied == self.spec => wanted.clone().ok(),
-            applied => applied.and_then(|applied| convert(applied).ok()),
+            applied => {
+                applied.and_then(|applied| applied.to_spec(&id, approved).ok().map(Arc::new))
+            }
         };
         let invalid = |error: SpecError| {
             Finding::new(Severity::Error, Reason::InvalidSpec, &self.spec.vhost, error.to_string())
         };
         let wanted = wanted.map_err(|errors| errors.into_iter().map(invalid).collect());
-        Flow { id, mode: self.mode(), wanted, applied, may_declare: true }
+        Flow { id, mode: self.mode(), wanted, applied }
     }
 }
 
@@ -261,6 +281,7 @@ impl FlowExpirationSpec {
             delivery_limit: self.delivery_limit.map(|limit| limit.unsigned_abs().into()),
             dead_letter,
             extra: self.extra_definition.clone().into_iter().collect(),
+            rescue: self.rescue.unwrap_or(true),
             discard: self.discard.iter().copied().collect(),
             approval: Approval { granted: approved == Some(&token), token },
         };

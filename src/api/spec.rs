@@ -24,8 +24,9 @@ use crate::{
     status = "FlowExpirationStatus",
     printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].status"}"#,
     printcolumn = r#"{"name":"Reason","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].reason"}"#,
+    printcolumn = r#"{"name":"State","type":"string","jsonPath":".status.state"}"#,
     printcolumn = r#"{"name":"Queues","type":"integer","jsonPath":".status.matchedQueues"}"#,
-    printcolumn = r#"{"name":"TTL","type":"string","jsonPath":".status.appliedSpec.messageTTL"}"#,
+    printcolumn = r#"{"name":"TTL","type":"string","jsonPath":".status.messageTTL"}"#,
     printcolumn = r#"{"name":"Limit","type":"string","jsonPath":".status.limit"}"#,
     printcolumn = r#"{"name":"Route","type":"string","jsonPath":".status.route"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
@@ -96,6 +97,11 @@ pub struct FlowExpirationSpec {
     /// `deadLetter.queue`. Needs `queues.names` and `deadLetter.create`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retry: Option<Retry>,
+
+    /// The safety net, on by default: dead letters that the route stops taking go to the queue
+    /// `flowexp.rescue`, and the TTL and limits stay. With `false` those are withdrawn instead.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rescue: Option<bool>,
 
     /// Tries each new spec on a staging broker, with real messages, before it reaches the real one.
     /// An edit that only raises or removes a TTL or limit is not rehearsed.

@@ -2,9 +2,9 @@
 
 use super::Log;
 use crate::model::{
-    Overflow, QueueType, Reason,
+    EffectivePolicy, Overflow, QueueType, Reason,
     Severity::{Note, Warning},
-    Source, Standing, Version, closest, key,
+    Source, Version, closest, key,
 };
 
 const NUMBERS: [&str; 5] =
@@ -22,8 +22,8 @@ const MISNOMERS: [(&[&str], &str); 6] = [
     (&["x-dead-letter-key", "x-dlx-routing-key"], "x-dead-letter-routing-key"),
 ];
 
-pub fn check(log: &mut Log, version: Version, standing: &Standing) {
-    let (queue, settings) = (standing.queue, &standing.settings);
+pub fn check(log: &mut Log, version: Version, effective: &EffectivePolicy) {
+    let (queue, settings) = (effective.queue, &effective.settings);
     if queue.kind == QueueType::Other {
         let message = "its type is not classic, quorum or stream, so it is not audited";
         log.on(queue, Note, Reason::UnsupportedSetting, message.into());
@@ -49,7 +49,7 @@ pub fn check(log: &mut Log, version: Version, standing: &Standing) {
         return;
     }
 
-    let by_policy = |key| standing.policy().and_then(|policy| policy.definition.text(key));
+    let by_policy = |key| effective.policy().and_then(|policy| policy.definition.text(key));
     let by_argument = |key| queue.arguments.text(&format!("x-{key}"));
     let strategy = by_argument(key::DEAD_LETTER_STRATEGY).or(by_policy(key::DEAD_LETTER_STRATEGY));
     if strategy == Some("at-least-once") && !settings.at_least_once {

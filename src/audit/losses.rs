@@ -2,12 +2,12 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::{Fate, Fates, Gap, Log, Tracer};
+use super::{Fates, Gap, Log, Tracer};
 use crate::{
     model::{
-        Cause, Failure, Finding, OnwardLoss, Overflow, QueueType, Reason, Settings,
+        Cause, EffectivePolicy, Failure, Fate, Finding, OnwardLoss, QueueType, Reason, Settings,
         Severity::{self, Error, Note, Warning},
-        Source, Standing, Version, key, listed,
+        Source, Version, listed,
     },
     plan::OWNER_ARGUMENT,
 };
@@ -15,38 +15,45 @@ use crate::{
 /// These releases take a retry loop with a rejection in it for a cycle.
 const DROPS_VALID_LOOPS: std::ops::RangeInclusive<Version> = Version(3, 13, 0)..=Version(3, 13, 2);
 
-pub fn check(log: &mut Log, tracer: &Tracer, standings: &[Standing], fates: &[Fates]) {
+pub fn check(
+    log: &mut Log,
+    tracer: &Tracer,
+    effective_policies: &[EffectivePolicy],
+    fates: &[Fates],
+) {
     let version = tracer.topology.snapshot.version;
-    let names = || standings.iter().map(|standing| standing.queue.name.as_str());
+    let names = || effective_policies.iter().map(|effective| effective.queue.name.as_str());
     let by_name: HashMap<_, _> = names().zip(fates).collect();
     let rejected_to = fates.iter().filter_map(|fates| fates.get(&Cause::Rejected)?.route());
     let receivers: HashSet<_> = rejected_to.flat_map(|route| &route.destinations).collect();
 
-    for (standing, fates) in standings.iter().zip(fates).filter(|(_, fates)| !fates.is_empty()) {
-        let receives = receivers.contains(&standing.queue.name);
-        let mut judge = |standing: &Standing, fates: &Fates| {
-            let mut queue = Losses { log, tracer, standing, fates, receives };
+    for (effective, fates) in
+        effective_policies.iter().zip(fates).filter(|(_, fates)| !fates.is_empty())
+    {
+        let receives = receivers.contains(&effective.queue.name);
+        let mut judge = |effective: &EffectivePolicy, fates: &Fates| {
+            let mut queue = Losses { log, tracer, effective, fates, receives };
             queue.broken_routes();
             queue.unrouted_deaths();
             queue.queue_expiry();
             queue.growth();
         };
-        judge(standing, fates);
-        for other in standing.alternatives(version) {
+        judge(effective, fates);
+        for other in effective.alternatives(version) {
             judge(&other, &tracer.fates(other.queue, &other.settings));
         }
         if let Some(loss) = untold_loss(fates, &by_name)
             && !tracer.topology.hides(Reason::DeadLetterUnroutable)
         {
             let message = format!("{loss}: bind that key, or set a dead-letter routing key there");
-            log.on(standing.queue, Warning, Reason::DeadLetterQueueLoses, message);
+            log.on(effective.queue, Warning, Reason::DeadLetterQueueLoses, message);
         }
-        if DROPS_VALID_LOOPS.contains(&version) && retries(&standing.queue.name, &by_name) {
+        if DROPS_VALID_LOOPS.contains(&version) && retries(&effective.queue.name, &by_name) {
             let message = format!(
                 "its rejected messages come back after a delay, and RabbitMQ {version} can drop \
                  them from such a loop: upgrade to 3.13.3 or later"
             );
-            log.on(standing.queue, Warning, Reason::DeadLetterCycle, message);
+            log.on(effective.queue, Warning, Reason::DeadLetterCycle, message);
         }
     }
 }
@@ -66,7 +73,7 @@ fn retries(queue: &str, fates: &HashMap<&str, &Fates>) -> bool {
 struct Losses<'a, 'l> {
     log: &'a mut Log<'l>,
     tracer: &'a Tracer<'a>,
-    standing: &'a Standing<'a>,
+    effective: &'a EffectivePolicy<'a>,
     fates: &'a Fates,
     /// Whether it is another queue's dead-letter queue.
     receives: bool,
@@ -74,17 +81,17 @@ struct Losses<'a, 'l> {
 
 impl<'a> Losses<'a, '_> {
     fn tell(&mut self, severity: Severity, reason: Reason, message: String) {
-        self.log.on(self.standing.queue, severity, reason, message);
+        self.log.on(self.effective.queue, severity, reason, message);
     }
 
     fn settings(&self) -> &'a Settings {
-        &self.standing.settings
+        &self.effective.settings
     }
 
     /// A dead-letter exchange is set, and does not take them anywhere.
     fn broken_routes(&mut self) {
         let Some(exchange) = &self.settings().dead_letter_exchange else { return };
-        let origin = self.standing.origin(exchange.source);
+        let origin = self.effective.origin(exchange.source);
         let mut told = Vec::new();
         for fate in self.fates.values() {
             let Some(failure) = fate.failure().filter(|_| !told.contains(&fate)) else { continue };
@@ -94,9 +101,12 @@ impl<'a> Losses<'a, '_> {
             let by_default =
                 |cause: &Cause| self.settings().killer(*cause) == Some(Source::Default);
             // Nobody need be subscribed to a client's last will.
-            let will = self.standing.queue.name.starts_with("mqtt-will-");
+            let will = self.effective.queue.name.starts_with("mqtt-will-");
             let (severity, reason, verb) = match fate {
                 _ if will && exchange.value == "amq.topic" => (Note, failure.reason(), "are lost"),
+                Fate::Lost(Failure::Temporary { .. }) => {
+                    (Warning, Reason::DeadLetterQueueLoses, "may be lost")
+                }
                 Fate::Unproven(_) => (Warning, Reason::DeadLetterUnprovable, "may be lost"),
                 _ if causes.iter().all(by_default) => {
                     (Warning, Reason::DefaultDeliveryLimit, "are lost")
@@ -150,13 +160,16 @@ impl<'a> Losses<'a, '_> {
         } else if self.receives
             && self.tracer.topology.gaps.iter().all(|gap| matches!(gap, Gap::Version(_)))
             && self.fates.values().all(|fate| fate.route().is_some() == self.is_routed())
-            && let Some((_, loss)) = self.tracer.prover.loss_in(self.standing.queue)
+            && let Some((_, loss)) = self
+                .tracer
+                .prover
+                .loss_in(self.effective.queue, self.tracer.topology.snapshot.version)
         {
             let message = format!("{loss}: send dead letters to a queue that keeps them");
             let finding =
                 Finding::new(Warning, Reason::DeadLetterQueueLoses, self.log.vhost, message);
             // That it is temporary is the fault here, and no excuse.
-            self.log.findings.push(finding.on(&self.standing.queue.name));
+            self.log.findings.push(finding.on(&self.effective.queue.name));
         }
     }
 
@@ -174,23 +187,19 @@ impl<'a> Losses<'a, '_> {
             Cause::Maxlen => size.map(|size| format!("past {size} at a broker restart")),
             _ => settings.delivery_limit.map(|n| format!("after {} deliveries", n.value + 1)),
         };
-        format!("{} (by {})", when.unwrap_or_default(), self.standing.origin(source))
+        format!("{} (by {})", when.unwrap_or_default(), self.effective.origin(source))
     }
 
     /// flowexp puts such a setting in force only if its flow says so. It may inherit one, though.
     fn is_a_flows(&self, cause: Cause, source: Source) -> bool {
-        let keys = match cause {
-            Cause::Expired => &[key::MESSAGE_TTL][..],
-            Cause::Maxlen => key::LENGTHS,
-            Cause::UnusedQueue => &[key::EXPIRES],
-            _ => &[key::DELIVERY_LIMIT],
-        };
-        let Some(own) = self.standing.policy().filter(|policy| policy.is_managed()) else {
+        let Some(own) = self.effective.policy().filter(|policy| policy.is_managed()) else {
             return false;
         };
-        let base = self.standing.policies.iter().find(|policy| !policy.is_managed());
+        let base = self.effective.policies.iter().find(|policy| !policy.is_managed());
         source == Source::Policy
-            && base.is_none_or(|base| !base.definition.agrees_with(&own.definition, keys))
+            && base.is_none_or(|base| {
+                !base.definition.agrees_with(&own.definition, cause.policy_keys())
+            })
     }
 
     fn queue_expiry(&mut self) {
@@ -203,14 +212,14 @@ impl<'a> Losses<'a, '_> {
             "it is deleted with its messages after {} unused (by {}), and they are never \
              dead-lettered: use a message TTL instead, unless that is meant",
             expires.value,
-            self.standing.origin(expires.source)
+            self.effective.origin(expires.source)
         );
         self.tell(if meant { Note } else { Warning }, Reason::QueueExpiryDiscards, message);
     }
 
     fn growth(&mut self) {
-        let (queue, settings) = (self.standing.queue, self.settings());
-        let refuses = settings.is_bounded() && settings.overflow.value != Overflow::DropHead;
+        let (queue, settings) = (self.effective.queue, self.settings());
+        let refuses = settings.refuses();
         let backlog = queue.backlog.unwrap_or_default();
         let over = settings.max_length.is_some_and(|limit| backlog.ready > limit.value);
         if refuses && over && queue.kind == QueueType::Classic {

@@ -4,7 +4,6 @@
 //! calls it an error only if messages are lost for certain.
 
 mod arguments;
-mod fate;
 mod losses;
 mod policies;
 mod routes;
@@ -13,17 +12,19 @@ mod unapplied;
 
 use std::collections::{BTreeMap, HashMap};
 
-pub use fate::Fate;
 pub use topology::{Gap, Topology};
 
-use crate::model::{Cause, Finding, Prover, Queue, Reason, Router, Severity, Standing};
+use crate::model::{
+    Cause, EffectivePolicy, Fate, Finding, PossibleSettings, Prover, Queue, Reason, Router,
+    Senders, Severity,
+};
 use routes::Tracer;
 
 pub type Fates = BTreeMap<Cause, Fate>;
 
 pub struct Audit<'a> {
     /// In the snapshot's order.
-    pub queues: Vec<(Standing<'a>, Fates)>,
+    pub queues: Vec<(EffectivePolicy<'a>, Fates)>,
     /// The worst first.
     pub findings: Vec<Finding>,
 }
@@ -31,13 +32,13 @@ pub struct Audit<'a> {
 pub fn audit(topology: &Topology) -> Audit<'_> {
     let snapshot = &topology.snapshot;
     let mut log = Log { vhost: &snapshot.vhost, findings: topology.clashes.clone() };
-    let queues = trace(topology, |tracer, standings, fates| {
-        losses::check(&mut log, tracer, standings, fates);
-        policies::check(&mut log, snapshot, standings);
-        standings
+    let queues = trace(topology, |tracer, effective_policies, fates| {
+        losses::check(&mut log, tracer, effective_policies, fates);
+        policies::check(&mut log, snapshot, effective_policies);
+        effective_policies
             .iter()
-            .for_each(|standing| arguments::check(&mut log, snapshot.version, standing));
-        unapplied::check(&mut log, topology, tracer.prover, standings);
+            .for_each(|effective| arguments::check(&mut log, snapshot.version, effective));
+        unapplied::check(&mut log, topology, tracer.prover, effective_policies);
     });
 
     let mut findings = log.findings;
@@ -47,25 +48,31 @@ pub fn audit(topology: &Topology) -> Audit<'_> {
 }
 
 /// [`Audit::queues`] alone, for a caller that wants no findings.
-pub fn fates(topology: &Topology) -> Vec<(Standing<'_>, Fates)> {
+pub fn fates(topology: &Topology) -> Vec<(EffectivePolicy<'_>, Fates)> {
     trace(topology, |_, _, _| {})
 }
 
 /// Follows each queue's dead letters. `check` gets the tracer too, which cannot outlive this call.
 fn trace(
     topology: &Topology,
-    check: impl FnOnce(&Tracer, &[Standing], &[Fates]),
-) -> Vec<(Standing<'_>, Fates)> {
-    let standings = Standing::of_all(&topology.snapshot);
+    check: impl FnOnce(&Tracer, &[EffectivePolicy], &[Fates]),
+) -> Vec<(EffectivePolicy<'_>, Fates)> {
+    let effective_policies = EffectivePolicy::of_all(&topology.snapshot);
     let router = Router::new(&topology.snapshot);
     let by_name: HashMap<_, _> =
-        standings.iter().map(|standing| (standing.queue.name.as_str(), standing)).collect();
-    let settings_of = |queue: &Queue| by_name[queue.name.as_str()].settings.clone();
-    let prover = Prover { router: &router, settings_of: &settings_of };
-    let tracer = Tracer::new(topology, prover, &standings);
-    let fates: Vec<_> = standings.iter().map(|s| tracer.fates(s.queue, &s.settings)).collect();
-    check(&tracer, &standings, &fates);
-    standings.into_iter().zip(fates).collect()
+        effective_policies.iter().map(|it| (it.queue.name.as_str(), it)).collect();
+    let settings_of =
+        |queue: &Queue| PossibleSettings::from([by_name[queue.name.as_str()].settings.clone()]);
+    let mut senders = Senders::default();
+    for effective in &effective_policies {
+        senders.add(effective.queue, effective.policy().map(|policy| &policy.definition));
+    }
+    let prover = Prover { router: &router, senders: &senders, settings_of: &settings_of };
+    let tracer = Tracer::new(topology, prover, &effective_policies);
+    let fates: Vec<_> =
+        effective_policies.iter().map(|s| tracer.fates(s.queue, &s.settings)).collect();
+    check(&tracer, &effective_policies, &fates);
+    effective_policies.into_iter().zip(fates).collect()
 }
 
 struct Log<'a> {

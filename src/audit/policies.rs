@@ -4,22 +4,24 @@ use serde_json::Value;
 
 use super::Log;
 use crate::model::{
-    Millis, NameIndex, Policy, QueueType, Reason, Setting,
+    EffectivePolicy, Millis, NameIndex, Policy, QueueType, Reason, Setting,
     Severity::{Error, Note, Warning},
-    Snapshot, Source, Standing, key, listed,
+    Snapshot, Source, key, listed,
 };
 
-pub fn check(log: &mut Log, snapshot: &Snapshot, standings: &[Standing]) {
-    skipped(log, snapshot, standings);
-    for standing in standings.iter().filter(|s| QueueType::EXPIRING.contains(&s.queue.kind)) {
-        if let Some(message) = tie(standing.tied()) {
-            log.on(standing.queue, Warning, Reason::PolicyTie, message);
+pub fn check(log: &mut Log, snapshot: &Snapshot, effective_policies: &[EffectivePolicy]) {
+    skipped(log, snapshot, effective_policies);
+    for effective in
+        effective_policies.iter().filter(|s| QueueType::EXPIRING.contains(&s.queue.kind))
+    {
+        if let Some(message) = tie(effective.tied()) {
+            log.on(effective.queue, Warning, Reason::PolicyTie, message);
         }
-        for standing in
-            [standing.clone()].into_iter().chain(standing.alternatives(snapshot.version))
+        for effective in
+            [effective.clone()].into_iter().chain(effective.alternatives(snapshot.version))
         {
-            shadowed(log, &standing);
-            overridden(log, &standing);
+            shadowed(log, &effective);
+            overridden(log, &effective);
         }
     }
 }
@@ -38,11 +40,11 @@ pub fn tie(tied: &[&Policy]) -> Option<String> {
     ))
 }
 
-fn shadowed(log: &mut Log, standing: &Standing) {
+fn shadowed(log: &mut Log, effective: &EffectivePolicy) {
     // A flow carries over whatever it does not mean to take away.
-    let Some(winner) = standing.policy().filter(|policy| !policy.is_managed()) else { return };
-    let Some(hidden) = standing.policies.get(standing.tied().len()) else { return };
-    let arguments = &standing.queue.arguments;
+    let Some(winner) = effective.policy().filter(|policy| !policy.is_managed()) else { return };
+    let Some(hidden) = effective.policies.get(effective.tied().len()) else { return };
+    let arguments = &effective.queue.arguments;
     let lost = hidden.definition.keys().filter(|key| {
         !winner.definition.contains_key(*key) && !arguments.contains_key(&format!("x-{key}"))
     });
@@ -53,11 +55,11 @@ fn shadowed(log: &mut Log, standing: &Standing) {
              only one policy applies, so copy into the first what it needs",
             winner.name, winner.priority, hidden.name, hidden.priority
         );
-        log.on(standing.queue, Warning, Reason::Shadowed, message);
+        log.on(effective.queue, Warning, Reason::Shadowed, message);
     }
 }
 
-fn skipped(log: &mut Log, snapshot: &Snapshot, standings: &[Standing]) {
+fn skipped(log: &mut Log, snapshot: &Snapshot, effective_policies: &[EffectivePolicy]) {
     let names = NameIndex::new(snapshot.queues.iter().map(|queue| queue.name.as_str()));
     let own = snapshot.policies.iter().map(|policy| (Source::Policy, policy));
     let operators = snapshot.operator_policies.iter().map(|p| (Source::OperatorPolicy, p));
@@ -77,18 +79,18 @@ fn skipped(log: &mut Log, snapshot: &Snapshot, standings: &[Standing]) {
                  {unsupported}: split it by queue type with apply-to",
                 policy.name
             );
-            let would_win = |standing: &&Standing| {
+            let would_win = |effective: &&EffectivePolicy| {
                 let winner = if sort == Source::Policy {
-                    standing.policy()
+                    effective.policy()
                 } else {
-                    standing.operator_policy
+                    effective.operator_policy
                 };
-                standing.queue.kind == kind && winner.is_none_or(|w| w.priority <= policy.priority)
+                effective.queue.kind == kind && winner.is_none_or(|w| w.priority <= policy.priority)
             };
-            let matched = policy.select(&names).into_iter().map(|at| &standings[at]);
+            let matched = policy.select(&names).into_iter().map(|at| &effective_policies[at]);
             let affected: Vec<_> = matched.filter(would_win).collect();
-            for standing in &affected {
-                log.on(standing.queue, Warning, Reason::PolicySkipped, message.clone());
+            for effective in &affected {
+                log.on(effective.queue, Warning, Reason::PolicySkipped, message.clone());
             }
             if affected.is_empty() {
                 log.tell(Note, Reason::PolicySkipped, message);
@@ -97,22 +99,22 @@ fn skipped(log: &mut Log, snapshot: &Snapshot, standings: &[Standing]) {
     }
 }
 
-fn overridden(log: &mut Log, standing: &Standing) {
+fn overridden(log: &mut Log, effective: &EffectivePolicy) {
     fn entry<T>(set: Option<Setting<T>>, json: impl Fn(T) -> Value) -> Option<(Value, Source)> {
         set.map(|set| (json(set.value), set.source))
     }
-    let settings = &standing.settings;
+    let settings = &effective.settings;
     let millis = |ttl: Millis| ttl.0.into();
     if let Some(ttl) = settings.message_ttl.filter(|ttl| ttl.value > Millis::MAX) {
         let message = format!(
             "its TTL of {} (by {}) is over the 10 years that the broker can count, and can crash \
              the queue: lower it",
             ttl.value,
-            standing.origin(ttl.source)
+            effective.origin(ttl.source)
         );
-        log.on(standing.queue, Error, Reason::UnsupportedSetting, message);
+        log.on(effective.queue, Error, Reason::UnsupportedSetting, message);
     }
-    if standing.policy().or(standing.operator_policy).is_none() {
+    if effective.policy().or(effective.operator_policy).is_none() {
         return;
     }
     let in_effect = [
@@ -130,10 +132,10 @@ fn overridden(log: &mut Log, standing: &Standing) {
     ];
     for (key, effect) in in_effect {
         let Some((value, source)) = effect else { continue };
-        let by_policy = standing.policy().and_then(|p| p.definition.get(key));
+        let by_policy = effective.policy().and_then(|p| p.definition.get(key));
         let by_policy = by_policy.map(|asked| (asked, Source::Policy));
         let by_argument =
-            || Some((standing.queue.arguments.get(&format!("x-{key}"))?, Source::Argument));
+            || Some((effective.queue.arguments.get(&format!("x-{key}"))?, Source::Argument));
         let (asked, reason, fix) = match source {
             Source::Argument => {
                 (by_policy, Reason::OverriddenByArgument, "declare the queue without it")
@@ -146,11 +148,11 @@ fn overridden(log: &mut Log, standing: &Standing) {
             Source::Policy | Source::Default => continue,
         };
         if let Some((asked, asker)) = asked.filter(|(asked, _)| **asked != value) {
-            let [asker, winner] = [asker, source].map(|source| standing.origin(source));
+            let [asker, winner] = [asker, source].map(|source| effective.origin(source));
             let message = format!(
                 "{asker} sets {key} to {asked}, but {winner} puts {value} in effect: {fix}"
             );
-            log.on(standing.queue, Warning, reason, message);
+            log.on(effective.queue, Warning, reason, message);
         }
     }
 }

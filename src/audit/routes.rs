@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::{Fate, Fates, Gap, Topology};
+use super::{Fates, Gap, Topology};
 use crate::model::{
-    Cause, Failure, Keys, OpenRoutes, Proof, Prover, Queue, QueueType, Route, Setting, Settings,
-    Source, Standing, key, topic,
+    Cause, EffectivePolicy, Failure, Fate, Keys, Proof, Prover, Queue, QueueType, Route, Setting,
+    Settings, Source, key, topic,
 };
 
 /// Bindings that are tried against one wildcard before one is assumed to fit.
@@ -17,7 +17,6 @@ pub struct Tracer<'a> {
     /// By dead-letter exchange, the keys that are sent to it. `None` if a wildcard is among them.
     sent: HashMap<&'a str, Option<BTreeSet<&'a str>>>,
     exits: HashMap<&'a str, Exits<'a>>,
-    open_routes: OpenRoutes,
 }
 
 /// The ways out of one exchange.
@@ -30,9 +29,13 @@ struct Exits<'a> {
 }
 
 impl<'a> Tracer<'a> {
-    pub fn new(topology: &'a Topology, prover: Prover<'a>, standings: &'a [Standing]) -> Self {
+    pub fn new(
+        topology: &'a Topology,
+        prover: Prover<'a>,
+        effective_policies: &'a [EffectivePolicy],
+    ) -> Self {
         let mut sent = HashMap::new();
-        for Standing { queue, settings, .. } in standings {
+        for EffectivePolicy { queue, settings, .. } in effective_policies {
             let Some(exchange) = settings.exchange() else { continue };
             let mut keys = match settings.routing_key() {
                 Some(key) => vec![Keys::Exactly(key)],
@@ -47,7 +50,7 @@ impl<'a> Tracer<'a> {
                 }
             }
         }
-        Self { topology, prover, sent, exits: exits(topology), open_routes: OpenRoutes::default() }
+        Self { topology, prover, sent, exits: exits(topology) }
     }
 
     /// For rejections, and for each cause that a setting brings about.
@@ -68,9 +71,6 @@ impl<'a> Tracer<'a> {
     }
 
     fn fate(&self, queue: &Queue, settings: &Settings, cause: Cause) -> Fate {
-        if let Some(route) = self.open_routes.find(self.prover, queue, settings, cause, None) {
-            return Fate::Delivered(route);
-        }
         let mut proof = self.prover.prove(queue, settings, cause, None);
         if matches!(&proof, Err(Failure::Unroutable { among: Some(_), .. })) {
             proof = self.prove_as_second_hop(queue, settings, cause).unwrap_or(proof);

@@ -4,15 +4,20 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::{Gap, Log, Topology, policies::tie};
 use crate::model::{
-    DestinationType, Pattern, Policy, Prover, Queue, QueueType, Reason, Settings,
-    Severity::Warning, Standing, key, listed, rank,
+    DestinationType, EffectivePolicy, Pattern, Policy, Prover, Queue, QueueType, Reason, Settings,
+    Severity::Warning, key, listed, rank, winners,
 };
 
 /// With more policies than this, no names are made up to look for ties.
 const MAX_PAIRED: usize = 40;
 
-pub fn check(log: &mut Log, topology: &Topology, prover: Prover, standings: &[Standing]) {
-    let matching = standings.iter().flat_map(|standing| &standing.policies);
+pub fn check(
+    log: &mut Log,
+    topology: &Topology,
+    prover: Prover,
+    effective_policies: &[EffectivePolicy],
+) {
+    let matching = effective_policies.iter().flat_map(|effective| &effective.policies);
     let matching: HashSet<_> = matching.map(|policy| &policy.name).collect();
     for policy in &topology.snapshot.policies {
         if let Some(problem) = refusal(policy) {
@@ -116,7 +121,7 @@ fn future_ties(log: &mut Log, topology: &Topology) {
     let queues: Vec<_> = queues.iter().collect();
     let mut ties = BTreeMap::new();
     for (ranked, queue) in rank(policies, &queues, snapshot.version).iter().zip(&queues) {
-        let tied = ranked.chunk_by(|a, b| a.priority == b.priority).next().and_then(tie);
+        let tied = tie(winners(ranked, |policy| policy.priority));
         tied.map(|message| ties.entry(message).or_insert(&queue.name));
     }
     for (message, name) in ties {

@@ -21,6 +21,7 @@ pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 const WRITE_TIMEOUT: Duration = Duration::from_secs(15);
 pub const MAX_REPLY_BYTES: usize = 48 << 20;
 const MAX_ERROR_BYTES: usize = 64 << 10;
+const TO_ENTER: &str = "enter this vhost: give it a permission entry there";
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
 /// Is told each request's method, and whether it succeeded.
@@ -153,8 +154,16 @@ impl Http {
                 BrokerError::Forbidden { user, action: call.needs }
             }
             (401, _) => BrokerError::BadCredentials { user },
-            (404, Some(("Object Not Found" | "not_found", _))) => BrokerError::NotFound,
-            (400, Some(("bad_request", reason))) if call.method != Method::GET => {
+            // From 4.2.9 and 4.3.3 a vhost is hidden from a user who has no permission in it.
+            (404, Some(("not_found", "Not Found"))) => {
+                BrokerError::Forbidden { user, action: TO_ENTER }
+            }
+            (404, Some(("Object Not Found", _) | ("not_found", "vhost_not_found"))) => {
+                BrokerError::NotFound
+            }
+            (400, Some(("bad_request", reason))) | (404, Some(("not_found", reason)))
+                if call.method != Method::GET =>
+            {
                 let words = reason.split_whitespace().take(60);
                 BrokerError::Invalid(words.collect::<Vec<_>>().join(" "))
             }

@@ -1,4 +1,4 @@
-//! A client of the management API, and the writes that the planner decides on.
+//! A client of the management API, and its writes.
 
 use std::{
     sync::{Arc, Mutex},
@@ -14,8 +14,8 @@ use super::{
     http::{Call, Http, Observer},
 };
 use crate::{
-    model::{Binding, DestinationType, Version},
-    plan::{Object, WriteAction},
+    gate::CheckedWrite,
+    model::{Binding, DestinationType, Object, Policy, Version, Write},
 };
 
 const VERSION_LIFETIME: Duration = Duration::from_secs(60);
@@ -77,14 +77,21 @@ impl Management {
         Ok(vhosts.into_iter().map(|vhost| vhost.name).collect())
     }
 
-    pub async fn write(&self, vhost: &str, action: &WriteAction) -> Result<(), BrokerError> {
-        match action {
-            WriteAction::Put(policy) => {
-                let path = ["policies", vhost, &policy.name];
-                self.submit(Method::PUT, &path, json!(policy), TO_WRITE).await
+    /// The only way to change a policy or to delete an object, outside a scratch vhost.
+    pub async fn write(&self, checked: &CheckedWrite) -> Result<(), BrokerError> {
+        let vhost = checked.vhost();
+        match checked.write() {
+            Write::PutPolicy(policy) => self.put_policy(vhost, policy).await,
+            Write::DeletePolicy(name) => self.delete(&["policies", vhost, name], TO_WRITE).await,
+            Write::DeleteExchange(name) => {
+                self.delete(&["exchanges", vhost, name], TO_DECLARE).await
             }
-            WriteAction::Delete(name) => self.delete(&["policies", vhost, name], TO_WRITE).await,
+            Write::DeleteQueue(name) => self.delete(&["queues", vhost, name], TO_DECLARE).await,
         }
+    }
+
+    pub(super) async fn put_policy(&self, vhost: &str, policy: &Policy) -> Result<(), BrokerError> {
+        self.submit(Method::PUT, &["policies", vhost, &policy.name], json!(policy), TO_WRITE).await
     }
 
     /// The broker refuses to redeclare an object in another shape, so this replaces nothing.
@@ -107,18 +114,6 @@ impl Management {
             ),
         };
         self.submit(method, &path, body, TO_DECLARE).await
-    }
-
-    /// Deletes an exchange or a queue. Bindings only ever go with those.
-    pub async fn remove(&self, vhost: &str, object: &Object) -> Result<(), BrokerError> {
-        let (kind, name) = match object {
-            Object::Exchange(exchange) => ("exchanges", &exchange.name),
-            Object::Queue(queue) => ("queues", &queue.name),
-            Object::Binding(_) => {
-                return Err(BrokerError::Invalid("no binding is removed alone".into()));
-            }
-        };
-        self.delete(&[kind, vhost, name], TO_DECLARE).await
     }
 
     pub(super) async fn get<T: DeserializeOwned>(

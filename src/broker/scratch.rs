@@ -9,6 +9,7 @@ use serde_json::json;
 use tokio::{sync::oneshot, task::JoinHandle};
 
 use super::{BrokerError, Management};
+use crate::model::Policy;
 
 /// After this, anyone's sweep may delete it.
 pub const SCRATCH_LIFETIME: Duration = Duration::from_secs(60);
@@ -98,6 +99,15 @@ impl Management {
             self.delete_scratch(name).await?;
         }
         Ok(names)
+    }
+
+    /// It needs no gate, as a scratch vhost holds nothing but probes.
+    pub async fn put_scratch_policy(
+        &self,
+        name: ScratchName,
+        policy: &Policy,
+    ) -> Result<(), BrokerError> {
+        self.put_policy(&name.to_string(), policy).await
     }
 
     pub async fn delete_scratch(&self, name: ScratchName) -> Result<(), BrokerError> {

@@ -2,26 +2,41 @@
 
 use std::collections::{HashMap, HashSet};
 
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::{
+    Deserialize, Deserializer,
+    de::{DeserializeOwned, Error as _},
+};
 use serde_json::Value;
 
 use super::{BrokerError, Management, http::is_addressable};
-use crate::{
-    model::{Backlog, Binding, Definition, Queue, QueueType, Scope, Snapshot},
-    plan::Flow,
+use crate::model::{
+    Backlog, Binding, Definition, Policy, Queue, QueueType, Scope, Snapshot, Version, key,
 };
 
 /// How much a snapshot says about each backlog.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Detail {
     Counts,
+    /// [`Self::Full`] if any policy or queue has a byte limit or `expires`.
+    WhereLimited,
     /// Bytes and consumers too, at the price of one slow request.
     Full,
 }
 
 impl Detail {
-    pub fn needed_by(flows: &[Flow]) -> Self {
-        if flows.iter().any(Flow::needs_statistics) { Self::Full } else { Self::Counts }
+    fn needs_statistics(self, snapshot: &Snapshot) -> bool {
+        let Snapshot { queues, policies, operator_policies, version, .. } = snapshot;
+        let sets = |key: &str| {
+            let by_policy = |policy: &Policy| policy.definition.contains_key(key);
+            let argument = format!("x-{key}");
+            policies.iter().chain(operator_policies).any(by_policy)
+                || queues.iter().any(|queue| queue.arguments.contains_key(&argument))
+        };
+        // Only the statistics tell a delayed retry from a held dead letter.
+        let may_be_delayed = || queues.iter().any(|it| it.backlog.is_some_and(|it| it.held > 0));
+        self == Self::Full
+            || self == Self::WhereLimited && (sets(key::MAX_BYTES) || sets(key::EXPIRES))
+            || *version >= Version::V4_3 && may_be_delayed()
     }
 }
 
@@ -35,17 +50,31 @@ struct QueueRow {
     arguments: Definition,
     exclusive: Option<Value>,
     auto_delete: Option<Value>,
+    durable: Option<Value>,
+    state: Option<Value>,
+    members: Option<Value>,
+    online: Option<Value>,
     policy: Option<String>,
     messages: Option<Value>,
     messages_ready: Option<Value>,
     messages_unacknowledged: Option<Value>,
 }
 
+/// RabbitMQ 3.13 can repeat a field in a row, which a struct refuses and a map does not.
+struct Row<T>(T);
+
+impl<'de, T: DeserializeOwned> Deserialize<'de> for Row<T> {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        serde_json::from_value(Value::deserialize(from)?).map(Self).map_err(D::Error::custom)
+    }
+}
+
 #[derive(Deserialize)]
 struct StatisticsRow {
     name: String,
-    messages_ready: Option<Value>,
-    message_bytes_ready: Option<Value>,
+    messages: Option<Value>,
+    message_bytes: Option<Value>,
+    messages_delayed: Option<Value>,
     consumers: Option<Value>,
 }
 
@@ -53,27 +82,47 @@ fn count(field: &Option<Value>) -> Option<u64> {
     field.as_ref()?.as_u64()
 }
 
+impl QueueRow {
+    /// A quorum queue with no leader reports 0 messages, and on 3.13 still calls itself running.
+    fn has_no_leader(&self) -> bool {
+        let nodes = |list: &Option<Value>| Some(list.as_ref()?.as_array()?.len());
+        let nodes = nodes(&self.online).zip(nodes(&self.members));
+        self.kind == QueueType::Quorum
+            && (nodes.is_some_and(|(online, members)| online * 2 <= members)
+                || self.state.as_ref().is_some_and(|state| state == "minority" || state == "down"))
+    }
+}
+
 impl From<QueueRow> for Queue {
     fn from(row: QueueRow) -> Self {
         let counts = count(&row.messages)
             .zip(count(&row.messages_ready))
-            .zip(count(&row.messages_unacknowledged));
+            .zip(count(&row.messages_unacknowledged))
+            .filter(|_| !row.has_no_leader());
         let backlog =
             counts.map(|((total, ready), unacked)| Backlog::from_counts(total, ready, unacked));
         let QueueRow { name, kind, arguments, policy, .. } = row;
         let temporary = [row.exclusive, row.auto_delete].contains(&Some(true.into()));
-        Self { name, kind, temporary, arguments, policy: policy.filter(|p| !p.is_empty()), backlog }
+        let transient = row.durable == Some(false.into());
+        let policy = policy.filter(|name| !name.is_empty());
+        Self { name, kind, temporary, transient, arguments, policy, backlog }
     }
 }
 
 impl StatisticsRow {
-    /// Statistics lag behind the count, so they give only the size of an average message.
-    fn bytes_of(&self, ready: u64) -> Option<u64> {
-        if ready == 0 {
-            return Some(0);
-        }
-        let total = u128::from(count(&self.message_bytes_ready)?) * u128::from(ready);
-        total.checked_div(count(&self.messages_ready)?.into())?.try_into().ok()
+    /// Statistics lag behind the counts, so they give only the size of an average message.
+    fn add_to(&self, backlog: &mut Backlog) {
+        let size_of = |messages: u64| match messages {
+            0 => Some(0),
+            _ => {
+                let total = u128::from(count(&self.message_bytes)?) * u128::from(messages);
+                total.checked_div(count(&self.messages)?.into())?.try_into().ok()
+            }
+        };
+        backlog.consumers = count(&self.consumers);
+        (backlog.bytes, backlog.total_bytes) = (size_of(backlog.ready), size_of(backlog.total()));
+        backlog.delayed = count(&self.messages_delayed).unwrap_or(0).min(backlog.held);
+        backlog.held -= backlog.delayed;
     }
 }
 
@@ -96,14 +145,18 @@ impl Management {
         let mut snapshot = Snapshot {
             vhost: vhost.into(),
             version: self.version().await?,
+            lacks_death_headers: false,
             policies: self.list("policies", vhost, &[]).await?,
             operator_policies: self.list("operator-policies", vhost, &[]).await?,
-            queues: self.queues(vhost, detail).await?,
+            queues: self.queues(vhost).await?,
             exchanges: self.list("exchanges", vhost, &brief).await?,
             bindings: self.bindings(vhost, scope).await?,
         };
         self.add_silent_queues(&mut snapshot).await?;
         snapshot.bindings.retain(|binding| !binding.source.is_empty());
+        if detail.needs_statistics(&snapshot) {
+            self.add_statistics(&mut snapshot).await?;
+        }
         Ok(snapshot)
     }
 
@@ -142,41 +195,44 @@ impl Management {
         if silent.is_empty() {
             return Ok(());
         }
-        let query =
-            [("disable_stats", "true"), ("columns", "name,type,arguments,exclusive,auto_delete")];
+        let query = [
+            ("disable_stats", "true"),
+            ("columns", "name,type,arguments,exclusive,auto_delete,durable"),
+        ];
         let stored: Vec<QueueRow> = self.list("queues", &snapshot.vhost, &query).await?;
         let mut found: Vec<_> = stored.into_iter().map(Queue::from).collect();
         // Most often they were only declared between two requests, and answer now.
         if found.iter().any(|queue| !queue.temporary && silent.contains(&queue.name)) {
-            found.splice(..0, self.queues(&snapshot.vhost, Detail::Counts).await?);
+            found.splice(..0, self.queues(&snapshot.vhost).await?);
         }
         snapshot.queues.extend(found.into_iter().filter(|queue| silent.remove(&queue.name)));
         Ok(())
     }
 
-    pub async fn queues(&self, vhost: &str, detail: Detail) -> Result<Vec<Queue>, BrokerError> {
+    pub async fn queues(&self, vhost: &str) -> Result<Vec<Queue>, BrokerError> {
         // Only this listing has the current policy and counts; the full one lags by seconds.
-        let columns = "name,type,arguments,exclusive,auto_delete,policy,\
+        let columns = "name,type,arguments,exclusive,auto_delete,durable,policy,state,members,online,\
                        messages,messages_ready,messages_unacknowledged";
         let query =
             [("disable_stats", "true"), ("enable_queue_totals", "true"), ("columns", columns)];
-        let rows: Vec<QueueRow> = self.list("queues", vhost, &query).await?;
-        let mut queues: Vec<_> = rows.into_iter().map(Queue::from).collect();
+        let rows: Vec<Row<QueueRow>> = self.list("queues", vhost, &query).await?;
+        let mut queues: Vec<_> = rows.into_iter().map(|row| Queue::from(row.0)).collect();
         // One whose node is just going down can be listed both as running and as down.
         queues.sort_by(|a, b| a.name.cmp(&b.name));
         queues.dedup_by(|a, b| a.name == b.name);
-        if detail == Detail::Full {
-            let query = [("columns", "name,messages_ready,message_bytes_ready,consumers")];
-            let rows: Vec<StatisticsRow> = self.list("queues", vhost, &query).await?;
-            let rows: HashMap<_, _> = rows.iter().map(|row| (&row.name, row)).collect();
-            for queue in &mut queues {
-                if let Some((backlog, row)) = queue.backlog.as_mut().zip(rows.get(&queue.name)) {
-                    backlog.consumers = count(&row.consumers);
-                    backlog.bytes = row.bytes_of(backlog.ready);
-                }
+        Ok(queues)
+    }
+
+    async fn add_statistics(&self, snapshot: &mut Snapshot) -> Result<(), BrokerError> {
+        let query = [("columns", "name,messages,message_bytes,messages_delayed,consumers")];
+        let rows: Vec<StatisticsRow> = self.list("queues", &snapshot.vhost, &query).await?;
+        let rows: HashMap<_, _> = rows.iter().map(|row| (&row.name, row)).collect();
+        for queue in &mut snapshot.queues {
+            if let Some((backlog, row)) = queue.backlog.as_mut().zip(rows.get(&queue.name)) {
+                row.add_to(backlog);
             }
         }
-        Ok(queues)
+        Ok(())
     }
 
     async fn list<T: DeserializeOwned>(

@@ -92,7 +92,7 @@ impl UnitArgs {
             if !flows.is_empty() {
                 gathering.units.push(Unit {
                     owner: connection.owner(&self.installation),
-                    topology: source.vhost(&vhost, Detail::needed_by(&flows)).await?,
+                    topology: source.vhost(&vhost, detail_for(&flows)).await?,
                     broker: source.broker().cloned(),
                     given: ids,
                     resources,
@@ -178,4 +178,8 @@ fn as_applied(mut flows: Vec<FlowExpiration>, given: Vec<FlowExpiration>) -> Vec
     // Those that one command creates are of the same second.
     flows[known..].sort_by_cached_key(FlowExpiration::id);
     flows
+}
+
+fn detail_for(flows: &[Flow]) -> Detail {
+    if flows.iter().any(Flow::needs_statistics) { Detail::Full } else { Detail::WhereLimited }
 }

@@ -6,8 +6,8 @@ use serde::Serialize;
 
 use super::output::{Cell, Graph, Page, Tone, grouped};
 use crate::{
-    audit::{Fate, Fates},
-    model::{Cause, Millis, Overflow, Setting, Settings, Source},
+    audit::Fates,
+    model::{Cause, Fate, Millis, Overflow, Setting, Settings, Source},
 };
 
 #[derive(Clone, Serialize)]

@@ -1,7 +1,8 @@
 //! A dead-letter queue in its vhost, and what can be done to it without harm.
 
 use crate::model::{
-    Policy, Queue, QueueType, Setting, Settings, Snapshot, Source, Standing, Version, closest,
+    EffectivePolicy, Policy, Queue, QueueType, Setting, Settings, Snapshot, Source, Version,
+    closest,
 };
 
 pub struct Site {
@@ -73,7 +74,7 @@ impl Site {
         if queue.temporary {
             return Err(Unsafe::Temporary(queue.name));
         }
-        let delivery_limit = Standing::of(&vhost, &queue).settings.delivery_limit;
+        let delivery_limit = EffectivePolicy::of(&vhost, &queue).settings.delivery_limit;
         Ok(Self { vhost, queue, delivery_limit })
     }
 
@@ -90,13 +91,13 @@ impl Site {
     fn refuse(&self, limit: Option<Setting<u64>>) -> Result<(), Unsafe> {
         let Some(limit) = limit else { return Ok(()) };
         let (queue, version) = (self.queue.name.clone(), self.vhost.version);
-        let policy = Standing::of(&self.vhost, &self.queue).policy().cloned().map(Box::new);
+        let policy = EffectivePolicy::of(&self.vhost, &self.queue).policy().cloned().map(Box::new);
         Err(Unsafe::DeliveryLimit { queue, limit, version, policy })
     }
 
     /// `None` if there is no such queue.
     pub fn settings_of(&self, name: &str) -> Option<Settings> {
         let queue = self.vhost.queues.iter().find(|queue| queue.name == name)?;
-        Some(Standing::of(&self.vhost, queue).settings)
+        Some(EffectivePolicy::of(&self.vhost, queue).settings)
     }
 }

@@ -234,8 +234,16 @@ impl Vhost {
 
         let mut gaps = gaps.clone();
         gaps.extend(queues.is_empty().then_some(Gap::Queues));
-        let snapshot =
-            Snapshot { vhost, version, queues, exchanges, bindings, policies, operator_policies };
+        let snapshot = Snapshot {
+            vhost,
+            version,
+            queues,
+            exchanges,
+            bindings,
+            policies,
+            operator_policies,
+            lacks_death_headers: false,
+        };
         Topology { snapshot, gaps, clashes }
     }
 }

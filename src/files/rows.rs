@@ -18,6 +18,7 @@ pub struct QueueRow {
     #[serde(alias = "autoDelete")]
     auto_delete: Option<Value>,
     exclusive: Option<Value>,
+    durable: Option<Value>,
     policy: Option<String>,
     messages: Option<Value>,
     messages_ready: Option<Value>,
@@ -43,6 +44,7 @@ impl QueueRow {
             // Only a lasting queue can be of another type than classic.
             kind: kind.unwrap_or(if temporary { QueueType::Classic } else { default_kind }),
             temporary,
+            transient: self.durable == Some(false.into()),
             arguments,
             policy: self.policy.filter(|policy| !policy.is_empty()),
             backlog,

@@ -8,16 +8,18 @@ use super::{
 };
 use crate::{
     api::Queues,
-    model::{Definition, Policy, QueueType, Setting, Settings, Source, Standing, key},
+    model::{Definition, EffectivePolicy, Policy, QueueType, Setting, Settings, Source, key},
     plan::OWNER_ARGUMENT,
 };
 
 /// The CRD's limit on `queues.names`.
 const MAX_NAMES: usize = 1000;
 
-pub fn draft(standings: &[Standing], priority: i32) -> Vec<Draft> {
+pub fn draft(effective_policies: &[EffectivePolicy], priority: i32) -> Vec<Draft> {
     let mut groups = BTreeMap::new();
-    for Standing { queue, settings, .. } in standings.iter().filter(|standing| is_free(standing)) {
+    for EffectivePolicy { queue, settings, .. } in
+        effective_policies.iter().filter(|effective| is_free(effective))
+    {
         let definition = by_arguments(settings);
         let identity = (queue.kind, serde_json::json!(definition).to_string());
         groups.entry(identity).or_insert((definition, Vec::new())).1.push(queue.name.clone());
@@ -49,12 +51,12 @@ pub fn draft(standings: &[Standing], priority: i32) -> Vec<Draft> {
 }
 
 /// Whether it lasts, and flowexp has nothing to do with it yet.
-fn is_free(standing: &Standing) -> bool {
-    let queue = standing.queue;
+fn is_free(effective: &EffectivePolicy) -> bool {
+    let queue = effective.queue;
     QueueType::EXPIRING.contains(&queue.kind)
         && !queue.temporary
         && !queue.arguments.contains_key(OWNER_ARGUMENT)
-        && !standing.policy().is_some_and(Policy::is_managed)
+        && !effective.policy().is_some_and(Policy::is_managed)
 }
 
 /// The values in effect of each block of keys in which an argument has its way.

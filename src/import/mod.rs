@@ -13,7 +13,7 @@ pub use draft::{Draft, Names};
 use crate::{
     api::ClusterReference,
     audit::Topology,
-    model::{ApplyTo, Policy, Standing},
+    model::{ApplyTo, EffectivePolicy, Policy},
 };
 
 /// Where the flows are to be applied.
@@ -40,15 +40,15 @@ pub enum Retirement {
 
 pub fn import<'a>(topology: &'a Topology, target: &Target, names: &mut Names) -> Import<'a> {
     let snapshot = &topology.snapshot;
-    let standings = Standing::of_all(snapshot);
-    let mut import = policies::draft(snapshot, &standings);
+    let effective_policies = EffectivePolicy::of_all(snapshot);
+    let mut import = policies::draft(snapshot, &effective_policies);
     let above = policies::first_priority(snapshot).saturating_add(import.old_policies.len() as i32);
-    import.drafts.extend(arguments::draft(&standings, above));
+    import.drafts.extend(arguments::draft(&effective_policies, above));
     for draft in &mut import.drafts {
         draft.name = names.unique(&snapshot.vhost, &draft.name);
         draft.spec.vhost.clone_from(&snapshot.vhost);
         draft.spec.rabbitmq_cluster_reference = target.reference.clone();
     }
-    trial::run(&mut import, topology, &standings, target);
+    trial::run(&mut import, topology, &effective_policies, target);
     import
 }

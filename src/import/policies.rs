@@ -10,7 +10,8 @@ use super::{
 use crate::{
     api::Queues,
     model::{
-        ApplyTo, Overflow, Pattern, Policy, QueueType, Snapshot, Standing, Version, key, listed,
+        ApplyTo, EffectivePolicy, Overflow, Pattern, Policy, QueueType, Snapshot, Version, key,
+        listed,
     },
 };
 
@@ -33,7 +34,7 @@ pub fn first_priority(snapshot: &Snapshot) -> i32 {
     foreign.map(|policy| (policy.priority.0 + 1.0) as i32).fold(100, i32::max)
 }
 
-pub fn draft<'a>(snapshot: &'a Snapshot, standings: &[Standing]) -> Import<'a> {
+pub fn draft<'a>(snapshot: &'a Snapshot, effective_policies: &[EffectivePolicy]) -> Import<'a> {
     let all = ranked(snapshot);
     let concerns_expiry = |old: &Old| old.policy.definition.keys().any(|k| key::concerns_expiry(k));
     // One that has nothing to do with expiry would be uncovered when a higher one is removed.
@@ -67,7 +68,7 @@ pub fn draft<'a>(snapshot: &'a Snapshot, standings: &[Standing]) -> Import<'a> {
             Some(lower) => {
                 Retirement::Keep(format!("it hides {:?}, which stays", lower.policy.name))
             }
-            None => retirement(old.policy, snapshot, standings),
+            None => retirement(old.policy, snapshot, effective_policies),
         };
         kept.extend(matches!(retirement, Retirement::Keep(_)).then_some(old));
         import.old_policies.push((old.policy, retirement));
@@ -123,7 +124,11 @@ fn flow_for(old: &Old, translation: Translation) -> Draft {
 }
 
 /// Whether anything but classic and quorum queues needs the policy.
-fn retirement(policy: &Policy, snapshot: &Snapshot, standings: &[Standing]) -> Retirement {
+fn retirement(
+    policy: &Policy,
+    snapshot: &Snapshot,
+    effective_policies: &[EffectivePolicy],
+) -> Retirement {
     let steers_exchanges = |policy: &Policy| {
         matches!(policy.apply_to, ApplyTo::All | ApplyTo::Exchanges)
             && (policy.definition.keys())
@@ -132,9 +137,9 @@ fn retirement(policy: &Policy, snapshot: &Snapshot, standings: &[Standing]) -> R
     // Even with no key for exchanges, it hides a lower policy that has one.
     let mut lower = snapshot.policies.iter().filter(|other| other.priority <= policy.priority);
     let exchanges = policy.apply_to == ApplyTo::All && lower.any(steers_exchanges);
-    let others = standings.iter().filter(|s| !QueueType::EXPIRING.contains(&s.queue.kind));
+    let others = effective_policies.iter().filter(|s| !QueueType::EXPIRING.contains(&s.queue.kind));
     let streams = policy.suits(QueueType::Stream, Version::default())
-        && others.filter_map(Standing::policy).any(|winner| winner.name == policy.name);
+        && others.filter_map(EffectivePolicy::policy).any(|winner| winner.name == policy.name);
     match (exchanges, streams) {
         (true, true) => Retirement::Keep("exchanges and streams get it too".into()),
         (true, false) => Retirement::Narrow(ApplyTo::Exchanges),

@@ -9,27 +9,28 @@ use crate::{
     api::Admission,
     audit::Topology,
     model::{
-        Cause, Definition, Finding, Millis, NameIndex, Overflow, Pattern, Policy, Snapshot,
-        Standing, key,
+        Cause, Definition, EffectivePolicy, Finding, Millis, NameIndex, Overflow, Pattern, Policy,
+        Snapshot, key,
     },
-    plan::{self, Flow, FlowId, Owner, Patience},
+    plan::{self, Flow, FlowId, Owner},
 };
 
 /// Findings that a flow's comments tell in full.
 const FINDINGS_TOLD: usize = 3;
 
-pub fn run(import: &mut Import, topology: &Topology, today: &[Standing], target: &Target) {
+pub fn run(import: &mut Import, topology: &Topology, today: &[EffectivePolicy], target: &Target) {
     let trial = Trial {
         snapshot: &topology.snapshot,
         target,
         owner: target.reference.resolve(&target.namespace).owner(&target.installation),
         effects: today
             .iter()
-            .map(|standing| (standing.queue.name.as_str(), effect(standing)))
+            .map(|effective| (effective.queue.name.as_str(), effect(effective)))
             .collect(),
     };
-    let managed = today.iter().filter(|standing| standing.policy().is_some_and(Policy::is_managed));
-    let mut spared: BTreeSet<_> = managed.map(|standing| standing.queue.name.clone()).collect();
+    let managed =
+        today.iter().filter(|effective| effective.policy().is_some_and(Policy::is_managed));
+    let mut spared: BTreeSet<_> = managed.map(|effective| effective.queue.name.clone()).collect();
     let mut admission = Admission::default();
     let (flows, applied) = loop {
         import.drafts.iter_mut().for_each(|draft| leave_out(draft, &spared));
@@ -52,7 +53,7 @@ pub fn run(import: &mut Import, topology: &Topology, today: &[Standing], target:
     trial.keep_needed_policies(import, today, flows, &applied);
 
     let flows = trial.flows(&import.drafts, false);
-    let plan = plan::plan(&trial.owner, &flows, trial.snapshot, &Patience::default());
+    let (plan, _) = plan::preview(&trial.owner, &flows, trial.snapshot);
     for (draft, verdict) in import.drafts.iter_mut().zip(plan.verdicts) {
         let errors = verdict.findings.into_iter().filter(Finding::is_error);
         tell(draft, errors.filter(|error| !topology.hides(error.reason)).collect());
@@ -82,9 +83,10 @@ impl Trial<'_> {
     }
 
     fn changed(&self, snapshot: &Snapshot) -> BTreeSet<String> {
-        let mut standings = Standing::of_all(snapshot);
-        standings.retain(|now| self.effects.get(now.queue.name.as_str()) != Some(&effect(now)));
-        standings.into_iter().map(|standing| standing.queue.name.clone()).collect()
+        let mut effective_policies = EffectivePolicy::of_all(snapshot);
+        effective_policies
+            .retain(|now| self.effects.get(now.queue.name.as_str()) != Some(&effect(now)));
+        effective_policies.into_iter().map(|effective| effective.queue.name.clone()).collect()
     }
 
     fn drop_invalid(&self, import: &mut Import, admission: &mut Admission) {
@@ -105,7 +107,7 @@ impl Trial<'_> {
     fn keep_needed_policies(
         &self,
         import: &mut Import,
-        today: &[Standing],
+        today: &[EffectivePolicy],
         mut flows: Vec<Flow>,
         applied: &Snapshot,
     ) {
@@ -126,11 +128,11 @@ impl Trial<'_> {
                 other => other.is_none(),
             });
             let changed = self.changed(&plan::preview(&self.owner, &flows, &retired).1);
-            let changed = today.iter().filter(|standing| changed.contains(&standing.queue.name));
+            let changed = today.iter().filter(|effective| changed.contains(&effective.queue.name));
             let mut needed = HashMap::new();
-            for standing in changed {
-                let winner = standing.policy().filter(|policy| leaving.contains_key(&policy.name));
-                winner.map(|policy| needed.entry(&policy.name).or_insert(&standing.queue.name));
+            for effective in changed {
+                let winner = effective.policy().filter(|policy| leaving.contains_key(&policy.name));
+                winner.map(|policy| needed.entry(&policy.name).or_insert(&effective.queue.name));
             }
             if needed.is_empty() {
                 return;
@@ -156,9 +158,9 @@ struct Effect {
     other_keys: Definition,
 }
 
-fn effect(standing: &Standing) -> Effect {
-    let settings = &standing.settings;
-    let mut other_keys = standing.policy().map(|p| p.definition.clone()).unwrap_or_default();
+fn effect(effective: &EffectivePolicy) -> Effect {
+    let settings = &effective.settings;
+    let mut other_keys = effective.policy().map(|p| p.definition.clone()).unwrap_or_default();
     other_keys.retain(|name, _| !key::concerns_expiry(name));
     let limits = [settings.max_length, settings.max_bytes, settings.delivery_limit];
     Effect {

@@ -22,6 +22,10 @@ pub mod key {
     pub const DEAD_LETTER_STRATEGY: &str = "dead-letter-strategy";
     pub const ALTERNATE_EXCHANGE: &str = "alternate-exchange";
 
+    /// With `-type`, `-min` and `-max`, from RabbitMQ 4.3.
+    pub const DELAYED_RETRY: &str = "delayed-retry";
+    pub const FEDERATION_UPSTREAM: &str = "federation-upstream";
+
     pub const LENGTHS: &[&str] = &[MAX_LENGTH, MAX_BYTES];
     pub const LIMIT: &[&str] = &[MAX_LENGTH, MAX_BYTES, OVERFLOW];
     pub const ROUTE: &[&str] =
@@ -80,6 +84,11 @@ impl Definition {
 
     pub fn agrees_with(&self, other: &Self, keys: &[&str]) -> bool {
         keys.iter().all(|key| self.get(*key) == other.get(*key))
+    }
+
+    /// Whether some key starts with `prefix`.
+    pub fn has_family(&self, prefix: &str) -> bool {
+        self.keys().any(|key| key.starts_with(prefix))
     }
 
     pub fn text(&self, key: &str) -> Option<&str> {

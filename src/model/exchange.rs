@@ -6,9 +6,10 @@ use std::{
 };
 
 use super::{
-    ApplyTo, Binding, Cause, Definition, Keys, NameIndex, Policy, Snapshot, key,
+    ApplyTo, Binding, Cause, Definition, Keys, NameIndex, Policy, Snapshot, Version, key,
     reach::Truth,
     topic::{self, Trie},
+    winners,
 };
 
 const BUILT_IN: [(&str, &str); 5] = [
@@ -33,6 +34,8 @@ pub enum Matcher {
     Topic(OnceCell<Trie>),
     Fanout,
     Headers,
+    /// It picks exactly one of its bindings, by a hash of the key.
+    ModulusHash,
     Plugin,
 }
 
@@ -46,12 +49,13 @@ pub struct Node<'a> {
 pub type Alternates<'a> = Vec<Option<&'a str>>;
 
 impl Matcher {
-    pub fn new(kind: &str) -> Self {
+    pub fn new(kind: &str, version: Version) -> Self {
         match kind {
             "direct" => Self::Direct(OnceCell::new()),
             "topic" => Self::Topic(OnceCell::new()),
             "fanout" => Self::Fanout,
             "headers" => Self::Headers,
+            "x-modulus-hash" if version >= Version::V4_3 => Self::ModulusHash,
             _ => Self::Plugin,
         }
     }
@@ -68,7 +72,9 @@ impl<'a> Node<'a> {
         match self.matcher {
             Matcher::Topic(_) if topic::has_wildcard(key) => Keys::Matching(key),
             Matcher::Direct(_) | Matcher::Topic(_) => Keys::Exactly(key),
-            Matcher::Fanout | Matcher::Headers | Matcher::Plugin => Keys::ANY,
+            Matcher::Fanout | Matcher::Headers | Matcher::ModulusHash | Matcher::Plugin => {
+                Keys::ANY
+            }
         }
     }
 
@@ -95,7 +101,7 @@ impl<'a> Node<'a> {
             }
             Matcher::Fanout => (self.bindings.clone(), vec![]),
             Matcher::Headers => (headers(Truth::Yes), headers(Truth::Maybe)),
-            Matcher::Plugin => (vec![], self.bindings.clone()),
+            Matcher::ModulusHash | Matcher::Plugin => (vec![], self.bindings.clone()),
         }
     }
 }
@@ -134,19 +140,15 @@ pub fn exchanges_with_alternates(
     let mut policies: Vec<_> = snapshot.policies.iter().collect();
     policies.retain(|policy| matches!(policy.apply_to, ApplyTo::All | ApplyTo::Exchanges));
     policies.sort_by_key(|policy| std::cmp::Reverse(policy.priority));
-    let mut winners: Vec<Vec<&Policy>> = vec![Vec::new(); all.len()];
+    let mut ranked: Vec<Vec<&Policy>> = vec![Vec::new(); all.len()];
     for policy in policies {
-        for position in policy.select(&names) {
-            if winners[position].first().is_none_or(|top| top.priority == policy.priority) {
-                winners[position].push(policy);
-            }
-        }
+        policy.select(&names).into_iter().for_each(|position| ranked[position].push(policy));
     }
-    all.into_iter().zip(winners).map(|((name, kind, by_argument), winners)| {
-        if by_argument.is_some() || winners.is_empty() {
+    all.into_iter().zip(ranked).map(|((name, kind, by_argument), ranked)| {
+        if by_argument.is_some() || ranked.is_empty() {
             return (name, kind, vec![by_argument]);
         }
-        let by_policy = winners.into_iter().map(|top| top.definition.text(key::ALTERNATE_EXCHANGE));
-        (name, kind, by_policy.collect())
+        let tied = winners(&ranked, |policy| policy.priority).iter();
+        (name, kind, tied.map(|top| top.definition.text(key::ALTERNATE_EXCHANGE)).collect())
     })
 }

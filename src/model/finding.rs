@@ -3,6 +3,8 @@
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumIter, IntoStaticStr};
 
+use super::key;
+
 /// Why a message dies, under the name that `x-death` and `discard` use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[derive(Serialize, Deserialize, Display, IntoStaticStr, schemars::JsonSchema)]
@@ -18,9 +20,23 @@ pub enum Cause {
 }
 
 impl Cause {
+    pub const ALL: [Self; 5] =
+        [Self::Expired, Self::Maxlen, Self::Rejected, Self::DeliveryLimit, Self::UnusedQueue];
+
     /// The causes that dead-letter. An unused queue is deleted with its messages instead.
     pub const DEAD_LETTERED: [Self; 4] =
         [Self::Expired, Self::Maxlen, Self::Rejected, Self::DeliveryLimit];
+
+    /// The policy keys that kill by it.
+    pub fn policy_keys(self) -> &'static [&'static str] {
+        match self {
+            Self::Expired => &[key::MESSAGE_TTL],
+            Self::Maxlen => key::LENGTHS,
+            Self::Rejected => &[],
+            Self::DeliveryLimit => &[key::DELIVERY_LIMIT],
+            Self::UnusedQueue => &[key::EXPIRES],
+        }
+    }
 
     /// What messages that died this way are called in a sentence.
     pub fn adjective(self) -> &'static str {
@@ -60,12 +76,17 @@ pub enum Reason {
     BrokerUnreachable,
     Unauthorized,
     VhostNotFound,
+    InternalError,
 
+    DeclarationFailed,
+    DeadLetterExchangeShared,
     NoDeadLetterExchange,
     DeadLetterExchangeMissing,
     DeadLetterUnroutable,
     DeadLetterCycle,
     DeadLetterUnprovable,
+    DeadLetterQueueLoses,
+    QueueExpiryDiscards,
 
     RehearsalFailed,
     Rehearsing,
@@ -73,11 +94,11 @@ pub enum Reason {
     Shadowed,
     Conflict,
     ApprovalRequired,
+    BacklogUnknown,
+    UnsafeWrite,
     Suspended,
     Progressing,
 
-    DeadLetterQueueLoses,
-    QueueExpiryDiscards,
     DefaultDeliveryLimit,
     PolicyTie,
     PolicySkipped,
@@ -88,6 +109,7 @@ pub enum Reason {
     RetryTimingChanged,
     HeadOfQueueExpiry,
     Unbounded,
+    DeadLetterQueueSpared,
     Draining,
     NoQueuesYet,
 }
@@ -95,17 +117,43 @@ pub enum Reason {
 impl Reason {
     /// Whether it says that a spec makes no sense, alone or for its queues.
     pub fn concerns_spec(self) -> bool {
-        (Self::InvalidSpec..=Self::NeverExpireViolated).contains(&self)
+        matches!(self, Self::InvalidSpec | Self::UnsupportedSetting | Self::NeverExpireViolated)
     }
 
     /// Whether it says that the broker cannot be used.
     pub fn concerns_connection(self) -> bool {
-        (Self::SecretNotFound..=Self::VhostNotFound).contains(&self)
+        matches!(
+            self,
+            Self::SecretNotFound
+                | Self::ClusterNotFound
+                | Self::InvalidConnection
+                | Self::NotAllowed
+                | Self::BrokerUnreachable
+                | Self::Unauthorized
+                | Self::VhostNotFound
+                | Self::InternalError
+        )
     }
 
     /// Whether it says that dead letters have no proven route.
     pub fn concerns_route(self) -> bool {
-        (Self::NoDeadLetterExchange..=Self::DeadLetterUnprovable).contains(&self)
+        matches!(
+            self,
+            Self::DeclarationFailed
+                | Self::DeadLetterExchangeShared
+                | Self::NoDeadLetterExchange
+                | Self::DeadLetterExchangeMissing
+                | Self::DeadLetterUnroutable
+                | Self::DeadLetterCycle
+                | Self::DeadLetterUnprovable
+                | Self::DeadLetterQueueLoses
+                | Self::QueueExpiryDiscards
+        )
+    }
+
+    /// Whether an approval lifts it.
+    pub fn is_approvable(self) -> bool {
+        matches!(self, Self::ApprovalRequired | Self::BacklogUnknown | Self::DeadLetterUnprovable)
     }
 
     /// Whether it speaks of a change, and so cannot be found again once that is made.

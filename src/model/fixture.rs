@@ -3,6 +3,7 @@
 //! | Statement | Declares |
 //! |---|---|
 //! | `classic work x-message-ttl=5` | a queue; `dlx` and `key` are short for its route's arguments |
+//! | `temporary tap`, `transient cache` | a classic queue that is auto-delete, or not durable |
 //! | `topic events alternate-exchange=rest` | an exchange |
 //! | `events -> work a.* x-match=any` | a binding; the key may be left out |
 //! | `policy ^events 0 alternate-exchange=rest` | a policy and its priority |
@@ -38,6 +39,11 @@ pub fn snapshot(statements: &str) -> Snapshot {
                 let kind = serde_json::from_value(kind.into()).unwrap();
                 snapshot.queues.push(Queue { arguments, ..Queue::new(name, kind) });
             }
+            [kind @ ("temporary" | "transient"), name] => {
+                let (temporary, transient) = (kind == "temporary", kind == "transient");
+                let queue = Queue::new(name, QueueType::Classic);
+                snapshot.queues.push(Queue { arguments, temporary, transient, ..queue });
+            }
             [kind, name] => {
                 snapshot.exchanges.push(Exchange {
                     name: name.into(),
@@ -49,6 +55,21 @@ pub fn snapshot(statements: &str) -> Snapshot {
         }
     }
     snapshot
+}
+
+/// Runs `ask` on the topology's first queue. Only arguments count, and no policy.
+pub fn with_prover<T>(topology: &str, ask: impl Fn(Prover, &Queue, &Settings) -> T) -> T {
+    with_prover_on(&snapshot(topology), ask)
+}
+
+pub fn with_prover_on<T>(snapshot: &Snapshot, ask: impl Fn(Prover, &Queue, &Settings) -> T) -> T {
+    let settings = |queue: &Queue| Settings::of(queue, snapshot.version, None, None);
+    let mut senders = Senders::default();
+    snapshot.queues.iter().for_each(|queue| senders.add(queue, None));
+    let settings_of = |queue: &Queue| [settings(queue)].into();
+    let prover =
+        Prover { router: &Router::new(snapshot), senders: &senders, settings_of: &settings_of };
+    ask(prover, &snapshot.queues[0], &settings(&snapshot.queues[0]))
 }
 
 /// The words of `text` that have the form `key=value`.

@@ -1,48 +1,66 @@
-//! A model of RabbitMQ: which policy wins, what is then in effect, and where dead letters go.
+//! A model of RabbitMQ: which policy wins, what is then in effect, where dead letters go, and what
+//! counts as losing a message: a [`Loss`] under given settings, a [`Hazard`] in changing them.
 //!
 //! Pure: it knows nothing of HTTP, Kubernetes or flows.
 
 mod definition;
+mod effective;
+mod evidence;
 mod exchange;
+mod fate;
 mod finding;
 #[cfg(test)]
 mod fixture;
+mod hazard;
 mod keys;
+mod loss;
 mod millis;
+mod object;
 mod onward;
-mod open_routes;
 mod pattern;
 mod policy;
 mod prefix;
 mod proof;
 mod reach;
+mod room;
 mod route;
 mod routing;
 mod scope;
+mod senders;
 mod settings;
 mod snapshot;
-mod standing;
 pub mod topic;
+mod version;
 mod wording;
+mod write;
 
 pub use definition::{Definition, key};
+pub use effective::EffectivePolicy;
+pub use evidence::Evidence;
 pub use exchange::exchanges_with_alternates;
+pub use fate::Fate;
 pub use finding::{Cause, Finding, Reason, Severity};
+pub use hazard::{Change, Hazard};
 pub use keys::Keys;
+pub use loss::Loss;
 pub use millis::{InvalidDuration, Millis};
-pub use open_routes::OpenRoutes;
+pub use object::{Identity, Object};
 pub use pattern::{NameIndex, Pattern, PatternError};
-pub use policy::{ApplyTo, Policy, Priority, rank};
-pub use proof::Prover;
+pub use policy::{ApplyTo, Policy, Priority, rank, winners};
+pub use proof::{PossibleSettings, Prover};
 pub use route::{Failure, OnwardLoss, Proof, Route};
 pub use routing::Router;
 pub use scope::Scope;
+pub use senders::Senders;
 pub use settings::{Overflow, Setting, Settings, Source};
-pub use snapshot::{
-    Backlog, Binding, DestinationType, Exchange, Queue, QueueType, Snapshot, Version,
-};
-pub use standing::Standing;
+pub use snapshot::{Backlog, Binding, DestinationType, Exchange, Queue, QueueType, Snapshot};
+pub use version::Version;
 pub use wording::{closest, listed};
+pub use write::Write;
 
 /// Exchanges and queues that flowexp declares for its own use start with this.
 pub const RESERVED_PREFIX: &str = "flowexp.";
+/// Where the safety net puts the dead letters that no route takes. Its exchanges start so too.
+pub const RESCUE_QUEUE: &str = "flowexp.rescue";
+/// The names of flowexp's policies start with this.
+pub const POLICY_PREFIX: &str = "flowexp-";

@@ -1,7 +1,7 @@
 //! Following a dead letter through its further deaths. The broker drops one that comes back to a
 //! queue that it has died in, unless it was rejected on the way.
 
-use super::{Cause, OnwardLoss, Prover, Queue, exchange::DeadLetter, reach::Truth};
+use super::{Cause, OnwardLoss, Prover, Queue, Settings, exchange::DeadLetter, reach::Truth};
 
 /// Onward deaths that are followed for one key.
 const MAX_HOPS: usize = 256;
@@ -67,7 +67,15 @@ impl<'a> Trail<'a> {
         if self.died_in.contains(&queue.name.as_str()) {
             return Truth::No;
         }
-        let settings = (self.prover.settings_of)(queue);
+        if !self.prover.router.is_lasting(queue) {
+            return Truth::No;
+        }
+        let possible = (self.prover.settings_of)(queue);
+        let each = possible.iter().map(|settings| self.escapes_under(queue, settings, key));
+        each.min().unwrap_or(Truth::Yes)
+    }
+
+    fn escapes_under(&mut self, queue: &'a Queue, settings: &Settings, key: Key) -> Truth {
         let cause = match settings.message_ttl {
             Some(_) => Cause::Expired,
             None if settings.evicts() => Cause::Maxlen,

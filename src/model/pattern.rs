@@ -7,13 +7,16 @@ use pcre2::bytes::Regex;
 use super::prefix::{METACHARACTERS, Rest, analyse, prefixes};
 
 /// Newer brokers give up on a match after this many steps; older ones stall instead.
-const STEP_LIMIT: &str = "(*LIMIT_MATCH=50000)";
+const STEP_LIMIT: u32 = 50_000;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum PatternError {
     #[error("is not a valid regular expression: {0}")]
     Syntax(String),
-    #[error("backtracks without end on a name like {0:?}: remove its nested repetition")]
+    #[error(
+        "backtracks too much on a name like {0:?}: start it with ^, and remove its nested or \
+         overlapping repetition"
+    )]
     Runaway(String),
 }
 
@@ -28,9 +31,14 @@ pub struct Pattern {
 
 impl Pattern {
     pub fn new(source: &str) -> Result<Self, PatternError> {
+        // PCRE limits how deeply groups nest, and the analysis, which recurses, relies on that.
+        let has_groups = source.contains('(');
+        if has_groups {
+            compile(source, STEP_LIMIT)?;
+        }
         let (prefix, rest) = analyse(source);
-        if rest == Rest::AskPcre {
-            compile(source)?;
+        if rest == Rest::AskPcre && !has_groups {
+            compile(source, STEP_LIMIT)?;
         }
         Ok(Self { source: source.into(), prefix, rest })
     }
@@ -77,20 +85,31 @@ impl Pattern {
 
     /// The positions of the matching names. As on the broker, a runaway match is no match.
     pub fn select(&self, names: &NameIndex) -> Vec<usize> {
-        self.outcomes(names).filter_map(Result::ok).collect()
+        self.outcomes(names, STEP_LIMIT).filter_map(Result::ok).collect()
     }
 
     /// Like [`Self::select`], but a runaway match is an error.
     pub fn try_select(&self, names: &NameIndex) -> Result<Vec<usize>, PatternError> {
-        self.outcomes(names).collect()
+        self.outcomes(names, STEP_LIMIT).collect()
     }
 
-    fn outcomes(&self, names: &NameIndex) -> impl Iterator<Item = Result<usize, PatternError>> {
-        let mut regex = None;
+    /// Fails if matching one of `names` takes more than `steps`.
+    pub fn check_cost(&self, names: &NameIndex, steps: u32) -> Result<(), PatternError> {
+        self.outcomes(names, steps).try_for_each(|outcome| outcome.map(drop))
+    }
+
+    fn outcomes(
+        &self,
+        names: &NameIndex,
+        steps: u32,
+    ) -> impl Iterator<Item = Result<usize, PatternError>> {
+        let (mut regex, mut starts_anywhere) = (None, false);
         let runs = match self.rest {
             Rest::Nothing => vec![names.equal_to(&self.prefix)],
             Rest::AskPcre if self.prefix.is_empty() => {
-                prefixes(&self.source).iter().map(|prefix| names.starting_with(prefix)).collect()
+                let prefixes = prefixes(&self.source);
+                starts_anywhere = prefixes == [""];
+                prefixes.iter().map(|prefix| names.starting_with(prefix)).collect()
             }
             _ => vec![names.starting_with(&self.prefix)],
         };
@@ -98,7 +117,11 @@ impl Pattern {
             if self.rest != Rest::AskPcre {
                 return Some(Ok(position));
             }
-            let regex = regex.get_or_insert_with(|| compile(&self.source)).as_ref().ok()?;
+            let regex = regex.get_or_insert_with(|| {
+                let whole = starts_anywhere.then(|| over_whole_name(&self.source, steps));
+                whole.flatten().or_else(|| compile(&self.source, steps).ok())
+            });
+            let regex = regex.as_ref()?;
             match regex.is_match(name.as_bytes()) {
                 Ok(matched) => matched.then_some(Ok(position)),
                 Err(_) => Some(Err(PatternError::Runaway(name.into()))),
@@ -107,8 +130,19 @@ impl Pattern {
     }
 }
 
-fn compile(source: &str) -> Result<Regex, PatternError> {
-    Regex::new(&format!("{STEP_LIMIT}{source}")).map_err(|error| {
+/// PCRE counts steps afresh at each starting position, so an unanchored pattern could take 255
+/// times the limit. This is the same pattern as one attempt, unless that would change its meaning
+/// or it is one attempt already.
+fn over_whole_name(source: &str, steps: u32) -> Option<Regex> {
+    let refers_to_itself = ["(*", "(?R", "(?0", r"\G", r"\g"].iter().any(|it| source.contains(it));
+    let is_anchored =
+        (source.starts_with('^') || source.starts_with(".*")) && !source.contains('|');
+    let wrapped = (!refers_to_itself && !is_anchored).then(|| format!("^(?s:.*?)(?:{source})"))?;
+    compile(&wrapped, steps).ok()
+}
+
+fn compile(source: &str, steps: u32) -> Result<Regex, PatternError> {
+    Regex::new(&format!("(*LIMIT_MATCH={steps}){source}")).map_err(|error| {
         let text = error.to_string();
         // The library's offset counts the step limit too, so only its last clause is shown.
         PatternError::Syntax(text.rsplit(": ").next().unwrap_or_default().into())
@@ -165,7 +199,7 @@ mod tests {
         for name in ["a.b", "a|b", "(?#x/y)", r"a\E", "100% [é]", "a$", "{1}"] {
             let pattern = Pattern::exactly(name);
             assert_eq!(Pattern::new(pattern.as_str()).unwrap(), pattern);
-            let regex = compile(pattern.as_str()).unwrap();
+            let regex = compile(pattern.as_str(), STEP_LIMIT).unwrap();
             assert!(regex.is_match(name.as_bytes()).unwrap());
             assert!(!regex.is_match(format!("{name}x").as_bytes()).unwrap());
         }
@@ -177,6 +211,22 @@ mod tests {
         let names = NameIndex::new([name.as_str()]);
         let outcome = Pattern::new("^(a+)+$").unwrap().try_select(&names);
         assert_eq!(outcome, Err(PatternError::Runaway(name.clone())));
+    }
+
+    #[test]
+    fn steps_are_counted_over_a_whole_name() {
+        let pattern = Pattern::new(&format!("{}(?!)", ".?".repeat(12))).unwrap();
+        let cost = |name: &str| pattern.try_select(&NameIndex::new([name]));
+        assert_eq!(cost(&"a".repeat(12)), Ok(vec![]));
+        assert!(cost(&"a".repeat(200)).is_err());
+    }
+
+    #[test]
+    fn groups_that_nest_without_end_are_a_syntax_error() {
+        for start in ["", "^a", "^a|"] {
+            let outcome = Pattern::new(&format!("{start}{}|", "(".repeat(200_000)));
+            assert!(matches!(outcome, Err(PatternError::Syntax(_))), "{start}");
+        }
     }
 
     const ITEM: &str = r"a|b|é|\\\.|\.|\*|\?|\+|\||\|\^|\(|\)|\$|\{0\}|\[[a|]\]|\\[EQ]|\(\?[#i]\)";
@@ -191,7 +241,7 @@ mod tests {
             source in string_regex(&format!(r"\^?({ITEM}|\(\?[:!=]\^?({ITEM}){{0,3}}\)){{0,6}}")).unwrap(),
             name in "[abAé.|]{1,4}",
         ) {
-            match (Pattern::new(&source), compile(&source)) {
+            match (Pattern::new(&source), compile(&source, STEP_LIMIT)) {
                 (Ok(pattern), Ok(regex)) => {
                     prop_assert_eq!(pattern.is_match(&name), regex.is_match(name.as_bytes())?);
                 }

@@ -4,7 +4,7 @@ use std::{cmp::Ordering, fmt};
 
 use serde::{Deserialize, Serialize, Serializer};
 
-use super::{Definition, NameIndex, Pattern, Queue, QueueType, Version, key};
+use super::{Definition, NameIndex, POLICY_PREFIX, Pattern, Queue, QueueType, Version, key};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Policy {
@@ -54,9 +54,14 @@ impl ApplyTo {
 pub struct Priority(pub f64);
 
 impl Priority {
-    /// Above this one, and below the next whole number where this one is whole.
-    pub fn half_higher(self) -> Self {
-        Self(self.0 + 0.5)
+    /// The lowest whole number above this one. Common clients cannot read a fraction.
+    pub fn next(self) -> Self {
+        Self(self.0.floor() + 1.0)
+    }
+
+    /// This one if it is whole, or else the next.
+    pub fn rounded_up(self) -> Self {
+        if self.0.fract() == 0.0 { self } else { self.next() }
     }
 }
 
@@ -127,6 +132,11 @@ impl QueueType {
 }
 
 impl Policy {
+    /// Whether some installation of flowexp wrote it.
+    pub fn is_managed(&self) -> bool {
+        self.name.starts_with(POLICY_PREFIX) && self.pattern.starts_with("(?#")
+    }
+
     /// The first key that makes the broker skip this policy on queues of `kind`.
     pub fn unsupported_key(&self, kind: QueueType, version: Version) -> Option<&str> {
         self.definition.keys().map(String::as_str).find(|key| !kind.supports(key, version))
@@ -147,6 +157,11 @@ impl Policy {
     pub fn select(&self, names: &NameIndex) -> Vec<usize> {
         Pattern::new(&self.pattern).map(|pattern| pattern.select(names)).unwrap_or_default()
     }
+}
+
+/// The first of `ranked` and those that tie with it. The broker applies any one of them.
+pub fn winners<T>(ranked: &[T], priority: impl Fn(&T) -> Priority) -> &[T] {
+    ranked.chunk_by(|a, b| priority(a) == priority(b)).next().unwrap_or_default()
 }
 
 /// For each queue, the policies that can apply to it, the winner first.

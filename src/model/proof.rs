@@ -1,25 +1,31 @@
 //! The route proof: following a queue's dead letters to where they end up.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, rc::Rc, sync::Arc};
 
 use super::{
-    Cause, Failure, Keys, OnwardLoss, Overflow, Proof, Queue, QueueType, Route, Router, Settings,
+    Cause, Failure, Keys, OnwardLoss, Proof, Queue, Route, Router, Senders, Settings,
     exchange::DeadLetter,
     onward::{Key, Peril, Trail},
-    reach::Truth,
+    reach::{Reach, Truth},
 };
+
+/// The settings that a queue may have. There are several while policies tie, or during a change.
+pub type PossibleSettings = Rc<[Settings]>;
 
 /// Proves routes on a topology whose queues have the settings that `settings_of` gives.
 #[derive(Clone, Copy)]
 pub struct Prover<'a> {
     pub router: &'a Router<'a>,
-    pub settings_of: &'a dyn Fn(&Queue) -> Settings,
+    /// It must know every route that `settings_of` gives.
+    pub senders: &'a Senders<'a>,
+    pub settings_of: &'a dyn Fn(&Queue) -> PossibleSettings,
 }
 
 impl<'a> Prover<'a> {
-    /// Follows the messages that die of `cause` in `queue`, with every key that they can carry.
+    /// Follows the messages that die of `cause` in `queue`, with every key that is known to come.
     ///
-    /// `expected` is a queue that they must arrive in.
+    /// `expected` is a queue that they must arrive in. A queue that is not in the snapshot yet may
+    /// get any bindings, and so needs a route for any key.
     pub fn prove(
         &self,
         queue: &Queue,
@@ -27,7 +33,10 @@ impl<'a> Prover<'a> {
         cause: Cause,
         expected: Option<&str>,
     ) -> Proof {
-        if settings.routing_key().is_some() {
+        if let Some(route) = self.open_route(queue, settings, cause, expected) {
+            return Ok(route);
+        }
+        if settings.routing_key().is_some() || self.router.queue(&queue.name).is_none() {
             return self.prove_for_any_key(queue, settings, cause, expected);
         }
         let mut route = self.start(settings.exchange())?;
@@ -39,14 +48,20 @@ impl<'a> Prover<'a> {
         let failure =
             keys.iter().filter_map(|keys| follow(&mut route, *keys)).min_by_key(Failure::reason);
         let lost_onward = route.lost_onward.clone();
+        let own_name_comes = || {
+            keys.is_empty()
+                || settings.federated
+                || self.senders_to(queue).any(|(_, sender)| sender.exchange() == Some(""))
+        };
         match (failure, follow(&mut route, Keys::Exactly(&queue.name))) {
             (Some(failure), _) => Err(failure),
-            (None, direct) if keys.is_empty() => direct.map_or(Ok(route.into()), Err),
+            (None, Some(failure)) if own_name_comes() => Err(failure),
+            (None, None) if keys.is_empty() => Ok(route.into()),
             (None, direct_publishes) => Ok(Route { direct_publishes, lost_onward, ..route }.into()),
         }
     }
 
-    /// The same, whatever the queue's bindings are or will be.
+    /// The same, whatever the queue's bindings were or will be.
     pub fn prove_for_any_key(
         &self,
         queue: &Queue,
@@ -58,6 +73,51 @@ impl<'a> Prover<'a> {
         let keys = settings.routing_key().map_or(Keys::ANY, Keys::Exactly);
         self.follow(&mut route, &queue.name, keys, cause, expected)?;
         Ok(route.into())
+    }
+
+    /// The other queues whose dead letters may arrive in `queue`, with the settings that do it.
+    pub fn senders_to<'s>(
+        &'s self,
+        queue: &'s Queue,
+    ) -> impl Iterator<Item = (&'a Queue, Settings)> + use<'a, 's> {
+        self.senders.to(self.router, &queue.name).filter_map(|(sender, exchange, key)| {
+            let possible = (self.settings_of)(sender);
+            let sending = possible.iter().filter(|it| it.route() == (Some(exchange), key));
+            // Of several, the one that holds nothing back is the worst.
+            Some((sender, sending.min_by_key(|it| it.at_least_once)?.clone()))
+        })
+    }
+
+    /// The proof without a look at the queue's bindings, if all keys go to one queue that passes
+    /// nothing on.
+    fn open_route(
+        &self,
+        queue: &Queue,
+        settings: &Settings,
+        cause: Cause,
+        expected: Option<&str>,
+    ) -> Option<Arc<Route>> {
+        let route = self.router.open_route(settings.exchange()?, settings.routing_key(), cause)?;
+        let end = self.router.queue(route.destinations.first()?)?;
+        if end.name == queue.name
+            || !self.router.is_lasting(end)
+            || expected.is_some_and(|expected| expected != end.name)
+        {
+            return None;
+        }
+        let possible = (self.settings_of)(end);
+        let killing = || possible.iter().filter(|it| it.passes_on());
+        if killing().any(|it| it.exchange().is_some()) {
+            return None;
+        }
+        let Some(retention) = killing().next() else { return Some(route) };
+        let lost_onward = Some(OnwardLoss {
+            queue: end.name.clone(),
+            cause: if retention.message_ttl.is_some() { Cause::Expired } else { Cause::Maxlen },
+            key: settings.routing_key().unwrap_or(&queue.name).into(),
+            is_certain: true,
+        });
+        Some(Route { lost_onward, ..Route::clone(&route) }.into())
     }
 
     /// The little that can be proven with no queue to start from: `exchange` leads somewhere.
@@ -75,7 +135,8 @@ impl<'a> Prover<'a> {
             }
         }
         let behind = self.router.queues_behind(exchange);
-        route.destinations.extend(behind.into_iter().map(|queue| queue.name.clone()));
+        let lasting = behind.into_iter().filter(|queue| self.router.is_lasting(queue));
+        route.destinations.extend(lasting.map(|queue| queue.name.clone()));
         let exchange = exchange.into();
         match expected {
             _ if route.destinations.is_empty() => Err(Failure::Unbound { exchange }),
@@ -84,38 +145,6 @@ impl<'a> Prover<'a> {
             }
             _ => Ok(route.into()),
         }
-    }
-
-    /// How a queue that receives dead letters loses them in turn, if it does.
-    pub fn loss_in(&self, destination: &Queue) -> Option<(Cause, String)> {
-        let settings = (self.settings_of)(destination);
-        let unrouted = |cause| {
-            let proof = || self.prove(destination, &settings, cause, None);
-            // Keys are not held against it: they are the dead letters', not its bindings'.
-            settings.killer(cause).is_some()
-                && proof().is_err_and(|failure| match failure {
-                    Failure::Unroutable { .. } => settings.routing_key().is_some(),
-                    Failure::Unprovable { .. } => false,
-                    _ => true,
-                })
-        };
-        let refuses = settings.kind == QueueType::Classic
-            && settings.is_bounded()
-            && settings.overflow.value == Overflow::RejectPublish;
-        let (cause, how) = if destination.temporary {
-            (Cause::UnusedQueue, "is exclusive or auto-delete, and goes with its consumer")
-        } else if settings.expires.is_some() {
-            (Cause::UnusedQueue, "is deleted with its messages when it is unused")
-        } else if unrouted(Cause::Expired) {
-            (Cause::Expired, "has a TTL and no route of its own")
-        } else if refuses {
-            (Cause::Maxlen, "refuses dead letters once it is full")
-        } else if unrouted(Cause::Maxlen) {
-            (Cause::Maxlen, "has a length limit and no route of its own")
-        } else {
-            return None;
-        };
-        Some((cause, format!("the dead-letter queue {:?} {how}", destination.name)))
     }
 
     fn start(&self, exchange: Option<&str>) -> Result<Route, Failure> {
@@ -153,7 +182,7 @@ impl<'a> Prover<'a> {
             let (is_kept, trail) = escapes(Peril::AnyLoss);
             let survives = match (is_kept, cause) {
                 (Truth::Yes, _) => Truth::Yes,
-                (_, Cause::Rejected) => reach.arrives(&mut |_| Truth::Yes),
+                (_, Cause::Rejected) => reach.arrives(&mut |it| self.router.is_lasting(it).into()),
                 _ => escapes(Peril::CycleThroughOrigin).0,
             };
             let delivered = expected.map_or(Truth::Yes, |expected| {
@@ -161,7 +190,7 @@ impl<'a> Prover<'a> {
             });
             match (survives, trail.cycle, expected) {
                 (Truth::No, Some(path), _) => return Err(Failure::Cycle { path }),
-                (Truth::No, ..) => return Err(self.dead_end(exchange(), key, keys)),
+                (Truth::No, ..) => return Err(self.dead_end(exchange(), &reach, key, keys)),
                 (_, _, Some(expected)) if delivered == Truth::No => {
                     let (key, expected) = (Some(key), expected.into());
                     return Err(Failure::WrongQueue { exchange: exchange(), key, expected });
@@ -193,8 +222,9 @@ impl<'a> Prover<'a> {
         outcome
     }
 
-    fn dead_end(&self, exchange: String, key: String, keys: Keys) -> Failure {
+    fn dead_end(&self, exchange: String, reach: &Reach, key: String, keys: Keys) -> Failure {
         match keys {
+            _ if !reach.queues().is_empty() => Failure::Temporary { exchange },
             _ if !exchange.is_empty() && !self.router.has_way_out(&exchange) => {
                 Failure::Unbound { exchange }
             }
@@ -208,15 +238,7 @@ impl<'a> Prover<'a> {
 
 #[cfg(test)]
 mod tests {
-    use super::{super::fixture, *};
-
-    /// Runs `ask` on the topology's first queue.
-    fn with_prover<T>(topology: &str, ask: impl Fn(Prover, &Queue, &Settings) -> T) -> T {
-        let snapshot = fixture::snapshot(topology);
-        let settings_of = |queue: &Queue| Settings::of(queue, snapshot.version, None, None);
-        let prover = Prover { router: &Router::new(&snapshot), settings_of: &settings_of };
-        ask(prover, &snapshot.queues[0], &settings_of(&snapshot.queues[0]))
-    }
+    use super::{super::fixture::with_prover, *};
 
     fn assert_verdicts(cause: Cause, table: &[(&str, &str)]) {
         for (topology, expected) in table {
@@ -313,18 +335,30 @@ mod tests {
     }
 
     #[test]
-    fn a_destination_that_loses_dead_letters_is_named() {
-        for (destination, expected) in [
-            ("classic dead", None),
-            ("classic dead x-expires=5", Some(Cause::UnusedQueue)),
-            ("classic dead x-message-ttl=5", Some(Cause::Expired)),
-            ("classic dead x-message-ttl=5 dlx= key=old; classic old", None),
-            ("classic dead x-message-ttl=5 dlx=x; fanout x; x -> dead", Some(Cause::Expired)),
-            ("classic dead x-max-length=5", Some(Cause::Maxlen)),
-            ("quorum dead x-max-length=5 x-overflow=reject-publish", None),
-        ] {
-            let loss = with_prover(destination, |prover, queue, _| prover.loss_in(queue));
-            assert_eq!(loss.map(|(cause, _)| cause), expected, "{destination}");
+    fn a_tap_is_no_end_of_a_route() {
+        let tapped = "dlx=x; fanout x; temporary tap; x -> tap";
+        for cause in Cause::DEAD_LETTERED {
+            let both = format!("{tapped}; x -> dead");
+            assert_verdicts(cause, &[(tapped, "DeadLetterUnroutable"), (&both, "x → dead, tap")]);
         }
+    }
+
+    #[test]
+    fn a_queue_that_takes_dead_letters_by_its_name_needs_a_route_for_that_key() {
+        let keyed = "dlx=x; direct x; x -> dead a; amq.direct -> work a";
+        let fed = format!("{keyed}; classic wait dlx= key=work");
+        let bound = format!("{fed}; x -> dead work");
+        assert_verdicts(Cause::Rejected, &[(&fed, "DeadLetterUnroutable"), (&bound, "x → dead")]);
+
+        let proof =
+            with_prover(&format!("classic work {keyed}; classic dead"), |prover, queue, it| {
+                prover.prove(
+                    queue,
+                    &Settings { federated: true, ..it.clone() },
+                    Cause::Expired,
+                    None,
+                )
+            });
+        assert!(matches!(proof, Err(Failure::Unroutable { key, .. }) if key == "work"));
     }
 }

@@ -64,6 +64,11 @@ pub enum Failure {
     )]
     WrongQueue { exchange: String, key: Option<String>, expected: String },
     #[error(
+        "the dead-letter exchange {exchange:?} leads only to an exclusive or auto-delete queue, \
+         which goes with its consumer: bind a lasting queue"
+    )]
+    Temporary { exchange: String },
+    #[error(
         "they come back without a rejection ({}), and the broker drops such a cycle: \
          send them to a queue outside it",
         .path.iter().map(|queue| format!("{queue:?}")).collect::<Vec<_>>().join(" → ")
@@ -97,9 +102,10 @@ impl Failure {
         match self {
             Self::NoExchange => Reason::NoDeadLetterExchange,
             Self::ExchangeMissing { .. } => Reason::DeadLetterExchangeMissing,
-            Self::Unbound { .. } | Self::Unroutable { .. } | Self::WrongQueue { .. } => {
-                Reason::DeadLetterUnroutable
-            }
+            Self::Unbound { .. }
+            | Self::Unroutable { .. }
+            | Self::WrongQueue { .. }
+            | Self::Temporary { .. } => Reason::DeadLetterUnroutable,
             Self::Cycle { .. } => Reason::DeadLetterCycle,
             Self::Unprovable { .. } => Reason::DeadLetterUnprovable,
         }

@@ -2,13 +2,14 @@
 
 use std::{
     cell::RefCell,
-    collections::{HashMap, HashSet},
+    collections::{BTreeSet, HashMap, HashSet},
+    sync::Arc,
 };
 
 use super::{
-    Binding, DestinationType, Keys, Queue, RESERVED_PREFIX, Scope, Snapshot,
+    Binding, Cause, DestinationType, Keys, Queue, RESERVED_PREFIX, Route, Scope, Snapshot,
     exchange::{DeadLetter, Matcher, Node, exchanges_with_alternates},
-    reach::Reach,
+    reach::{Reach, Truth},
     topic,
 };
 
@@ -27,8 +28,14 @@ pub struct Router<'a> {
     any_alternate: bool,
     /// Whether some headers binding looks at which queue a message died in.
     pub(super) looks_at_origin: bool,
+    /// The temporary queues that count as lasting.
+    chosen: HashSet<&'a str>,
     consulted: RefCell<Scope>,
+    open_routes: RefCell<HashMap<RouteKey, Option<Arc<Route>>>>,
 }
+
+/// A cause, a dead-letter exchange and a fixed routing key.
+type RouteKey = (Cause, String, Option<String>);
 
 impl<'a> Router<'a> {
     pub fn new(snapshot: &'a Snapshot) -> Self {
@@ -43,7 +50,7 @@ impl<'a> Router<'a> {
         let exchanges: HashMap<_, _> = exchanges_with_alternates(snapshot)
             .map(|(name, kind, alternates)| {
                 let bindings = outbound.remove(name).unwrap_or_default();
-                (name, Node { matcher: Matcher::new(kind), bindings, alternates })
+                (name, Node { matcher: Matcher::new(kind, snapshot.version), bindings, alternates })
             })
             .collect();
 
@@ -64,8 +71,20 @@ impl<'a> Router<'a> {
             inbound,
             fresh_word,
             longest_run: keys().map(|key| key.matches('*').count()).max().unwrap_or(0) + 1,
+            chosen: HashSet::new(),
             consulted: Scope::NOTHING.into(),
+            open_routes: RefCell::default(),
         }
+    }
+
+    /// Lets routes end in these queues even if they are temporary, as someone has asked for that.
+    pub fn with_dead_letter_queues(self, names: impl IntoIterator<Item = &'a str>) -> Self {
+        Self { chosen: names.into_iter().collect(), ..self }
+    }
+
+    /// Whether a route may end in `queue`. A debugging tap takes its messages with it.
+    pub(super) fn is_lasting(&self, queue: &Queue) -> bool {
+        !queue.temporary || self.chosen.contains(queue.name.as_str())
     }
 
     /// The bindings on which its answers so far depend.
@@ -117,6 +136,80 @@ impl<'a> Router<'a> {
             .filter(|binding| binding.destination_type == DestinationType::Queue)
             .filter_map(|binding| self.queue(&binding.destination))
             .collect()
+    }
+
+    /// The exchanges that a message sent to one of `entrances` could pass, whatever its key.
+    pub fn exchanges_behind<'e>(
+        &self,
+        entrances: impl IntoIterator<Item = &'e str>,
+    ) -> HashSet<&'a str> {
+        let known = |name| Some(*self.exchanges.get_key_value(name)?.0);
+        let reached = self.walk(entrances.into_iter().filter_map(known).collect());
+        reached.into_iter().map(|(name, _)| name).collect()
+    }
+
+    /// The route from `exchange` if it is *open*: every key, or the fixed one, leads to one queue
+    /// and no other. Thousands of queues can share that answer, whatever their bindings.
+    pub(super) fn open_route(
+        &self,
+        exchange: &str,
+        key: Option<&str>,
+        cause: Cause,
+    ) -> Option<Arc<Route>> {
+        let find = || {
+            let mut destinations = BTreeSet::new();
+            let samples = self.samples(exchange, key.map_or(Keys::ANY, Keys::Exactly))?;
+            for key in &samples {
+                let reach = self.route(exchange, DeadLetter { key, queue: "", cause });
+                (reach.arrives(&mut |_| Truth::Yes) == Truth::Yes).then_some(())?;
+                destinations.extend(reach.queues().into_iter().map(|queue| queue.name.clone()));
+            }
+            let route = Route { exchange: exchange.into(), destinations, ..Route::default() };
+            (route.destinations.len() == 1).then(|| route.into())
+        };
+        if self.looks_at_origin {
+            return None;
+        }
+        let question = (cause, exchange.into(), key.map(String::from));
+        self.open_routes.borrow_mut().entry(question).or_insert_with(find).clone()
+    }
+
+    /// The queues in which the dead letters of `origin` may arrive by this exchange and fixed key.
+    pub fn destinations_from(
+        &self,
+        origin: &Queue,
+        exchange: &str,
+        key: Option<&str>,
+    ) -> Vec<&'a Queue> {
+        let open = Cause::DEAD_LETTERED.iter().map(|cause| self.open_route(exchange, key, *cause));
+        if let Some(routes) = open.collect::<Option<Vec<_>>>() {
+            let names: BTreeSet<_> = routes.iter().flat_map(|route| &route.destinations).collect();
+            return names.into_iter().filter_map(|name| self.queue(name)).collect();
+        }
+        let keys = match key {
+            Some(key) => vec![Keys::Exactly(key)],
+            None => [self.keys_into(&origin.name), vec![Keys::Exactly(&origin.name)]].concat(),
+        };
+        keys.into_iter().flat_map(|keys| self.destinations(exchange, keys, &origin.name)).collect()
+    }
+
+    /// The queues in which dead letters of `origin` with one of `keys` may arrive.
+    pub(super) fn destinations(&self, exchange: &str, keys: Keys, origin: &str) -> Vec<&'a Queue> {
+        let samples = match keys {
+            Keys::Exactly(key) => Some(vec![key.into()]),
+            Keys::Matching(pattern) if exchange.is_empty() => {
+                let named = self.queues.keys().filter(|name| topic::matches(pattern, name));
+                Some(named.map(ToString::to_string).collect())
+            }
+            Keys::Matching(pattern) => (self.samples(exchange, keys))
+                .zip(self.samples_bound(pattern, self.behind(exchange).into_iter()))
+                .map(|(unbound, bound)| [unbound, bound].concat()),
+        };
+        let Some(samples) = samples else { return self.queues_behind(exchange) };
+        let letters = samples.iter().flat_map(|key| {
+            Cause::DEAD_LETTERED.map(|cause| DeadLetter { key, queue: origin, cause })
+        });
+        letters.flat_map(|letter| self.route(exchange, letter).queues()).collect()
     }
 
     /// Whether `exchange` has a binding or an alternate.
@@ -184,17 +277,22 @@ impl<'a> Router<'a> {
     }
 
     fn behind(&self, exchange: &str) -> Vec<&Node<'a>> {
-        let (mut nodes, mut seen, mut open) = (Vec::new(), HashSet::new(), vec![exchange]);
+        let entrance = self.exchanges.get_key_value(exchange).map(|(name, _)| *name);
+        self.walk(Vec::from_iter(entrance)).into_iter().map(|(_, node)| node).collect()
+    }
+
+    fn walk(&self, mut open: Vec<&'a str>) -> Vec<(&'a str, &Node<'a>)> {
+        let (mut reached, mut seen) = (Vec::new(), HashSet::new());
         while let Some(name) = open.pop() {
             if let Some((_, node)) = self.consult(name).filter(|_| seen.insert(name)) {
                 let onward = node.bindings.iter();
                 let onward = onward.filter(|b| b.destination_type == DestinationType::Exchange);
                 open.extend(onward.map(|b| b.destination.as_str()));
                 open.extend(node.alternates.iter().flatten());
-                nodes.push(node);
+                reached.push((name, node));
             }
         }
-        nodes
+        reached
     }
 
     pub(super) fn route(&self, exchange: &str, letter: DeadLetter) -> Reach<'a> {
@@ -234,6 +332,9 @@ impl<'a> Router<'a> {
             ways.collect()
         };
         let (mut certain, mut possible) = (follow(certain), follow(possible));
+        if matches!(node.matcher, Matcher::ModulusHash) && !possible.is_empty() {
+            return Reach::OneOf(possible);
+        }
         // Any match keeps the message from the alternate, even one that leads nowhere.
         possible.extend(node.alternates.iter().map(|alternate| match alternate {
             Some(alternate) if certain.is_empty() => self.visit(alternate, letter, seen, depth + 1),
@@ -247,10 +348,7 @@ impl<'a> Router<'a> {
 #[cfg(test)]
 mod tests {
     use super::{
-        super::{
-            Cause, fixture,
-            reach::Truth::{self, *},
-        },
+        super::{Version, fixture, reach::Truth::*},
         *,
     };
 
@@ -280,6 +378,21 @@ mod tests {
             ("headers x; x -> dead x-match=any-with-x x-last-death-queue=work colour=red", Yes),
         ] {
             assert_eq!(arrives(topology), expected, "{topology}");
+        }
+    }
+
+    #[test]
+    fn a_modulus_hash_exchange_picks_one_binding_from_4_3() {
+        for (version, bindings, expected) in [
+            (Version::V4_3, "x -> dead; x -> y", Yes),
+            (Version::V4_3, "x -> dead; fanout end; x -> end", Maybe),
+            (Version::V4, "x -> dead", Maybe),
+        ] {
+            let topology =
+                format!("classic dead; fanout y; y -> dead; x-modulus-hash x; {bindings}");
+            let snapshot = Snapshot { version, ..fixture::snapshot(&topology) };
+            let letter = DeadLetter { key: "a", queue: "work", cause: Cause::Expired };
+            assert_eq!(Router::new(&snapshot).route("x", letter).arrives(&mut |_| Yes), expected);
         }
     }
 

@@ -61,6 +61,10 @@ pub struct Settings {
     pub dead_letter_routing_key: Option<Setting<String>>,
     /// Whether the queue holds dead letters until they are delivered.
     pub at_least_once: bool,
+    /// Whether it takes messages from an upstream queue. They come with its own name as their key.
+    pub federated: bool,
+    /// Whether it delays the messages that consumers return.
+    pub delays_retries: bool,
 }
 
 /// The values of [`key::EXPIRY`] in the three places that they can come from.
@@ -170,8 +174,17 @@ impl Settings {
         let dead_letter_exchange = text(key::DEAD_LETTER_EXCHANGE);
         let strategy = layers.first(key::DEAD_LETTER_STRATEGY, ARGUMENT_FIRST);
 
+        let delays = |table: Option<&Definition>, key| Some(table?.text(key)? != "disabled");
+        let delays_retries = quorum
+            && version >= Version::V4_3
+            && delays(Some(&queue.arguments), "x-delayed-retry-type")
+                .max(delays(policy, "delayed-retry-type"))
+                .unwrap_or(false);
+
         Self {
             kind: queue.kind,
+            federated: policy.is_some_and(|policy| policy.has_family(key::FEDERATION_UPSTREAM)),
+            delays_retries,
             message_ttl: layers.lowest(key::MESSAGE_TTL, ALL).map(|ttl| ttl.map(Millis)),
             expires: policy_expiry.or(layers.lowest(key::EXPIRES, ALL)).map(|ttl| ttl.map(Millis)),
             max_length: layers.lowest(key::MAX_LENGTH, ALL),
@@ -195,6 +208,16 @@ impl Settings {
         self.dead_letter_routing_key.as_ref().map(|key| key.value.as_str())
     }
 
+    /// The dead-letter exchange and routing key.
+    pub fn route(&self) -> (Option<&str>, Option<&str>) {
+        (self.exchange(), self.routing_key())
+    }
+
+    /// The most messages, and the most bytes.
+    pub fn limits(&self) -> [Option<u64>; 2] {
+        [self.max_length, self.max_bytes].map(|limit| Some(limit?.value))
+    }
+
     pub fn is_bounded(&self) -> bool {
         self.max_length.is_some() || self.max_bytes.is_some()
     }
@@ -202,6 +225,31 @@ impl Settings {
     /// Whether it makes room by dropping its oldest messages.
     pub fn evicts(&self) -> bool {
         self.is_bounded() && self.overflow.value == Overflow::DropHead
+    }
+
+    /// Whether a message that nobody consumes dies in it sooner or later.
+    pub fn passes_on(&self) -> bool {
+        self.message_ttl.is_some() || self.evicts()
+    }
+
+    /// Whether it turns new messages away once it is full.
+    pub fn refuses(&self) -> bool {
+        self.is_bounded() && self.overflow.value != Overflow::DropHead
+    }
+
+    /// Whether it can kill by `cause` a message that `other` would leave alive.
+    pub fn kills_sooner(&self, other: &Self, cause: Cause) -> bool {
+        let millis = |time: Option<Setting<Millis>>| time.map(|time| time.value.0);
+        let bounds = |settings: &Self| match cause {
+            _ if settings.killer(cause).is_none() => [None; 2],
+            Cause::Expired => [millis(settings.message_ttl), None],
+            Cause::Maxlen => settings.limits(),
+            Cause::Rejected => [None; 2],
+            Cause::DeliveryLimit => [settings.delivery_limit.map(|limit| limit.value), None],
+            Cause::UnusedQueue => [millis(settings.expires), None],
+        };
+        cause == Cause::Maxlen && self.evicts() && !other.evicts()
+            || any_lower(bounds(self), bounds(other))
     }
 
     /// Where the setting that kills by `cause` comes from, if one is in effect.
@@ -218,6 +266,12 @@ impl Settings {
             Cause::UnusedQueue => self.expires.map(|expires| expires.source),
         }
     }
+}
+
+/// Whether any of `bounds` is below its counterpart. `None` is no bound.
+pub(super) fn any_lower(bounds: [Option<u64>; 2], others: [Option<u64>; 2]) -> bool {
+    let value = |bound: Option<u64>| bound.unwrap_or(u64::MAX);
+    bounds.into_iter().zip(others).any(|(bound, other)| value(bound) < value(other))
 }
 
 #[cfg(test)]

@@ -1,16 +1,17 @@
 //! What one vhost holds at one moment.
 
-use std::{fmt, str::FromStr};
-
 use serde::{Deserialize, Serialize};
 use strum::Display;
 
-use super::{Definition, Policy};
+use super::{Definition, Policy, Version, rank};
 
 #[derive(Clone, Debug, Default)]
 pub struct Snapshot {
     pub vhost: String,
     pub version: Version,
+    /// RabbitMQ 3.13 writes no `x-last-death-*` headers until the feature flag
+    /// `message_containers` is on.
+    pub lacks_death_headers: bool,
     pub queues: Vec<Queue>,
     /// The built-in exchanges may be left out.
     pub exchanges: Vec<Exchange>,
@@ -20,46 +21,13 @@ pub struct Snapshot {
     pub operator_policies: Vec<Policy>,
 }
 
-/// A RabbitMQ release.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Version(pub u32, pub u32, pub u32);
-
-impl Version {
-    pub const V4: Self = Self(4, 0, 0);
-
-    /// The delivery limit of a quorum queue that sets none.
-    pub fn default_delivery_limit(self) -> Option<u64> {
-        (self >= Self::V4).then_some(20)
-    }
-
-    /// The `delivery-limit` that means no limit. Before 4.0 only its absence does.
-    pub fn unlimited_deliveries(self) -> Option<i64> {
-        self.default_delivery_limit().map(|_| -1)
-    }
-}
-
-impl Default for Version {
-    fn default() -> Self {
-        Self(4, 2, 0)
-    }
-}
-
-impl FromStr for Version {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        // Vendors and pre-releases decorate the number, as in `v4.1.0-rc.1`.
-        let mut numbers = text.split(|c: char| !c.is_ascii_digit()).filter_map(|n| n.parse().ok());
-        match (numbers.next(), numbers.next(), numbers.next()) {
-            (Some(major), Some(minor), patch) => Ok(Self(major, minor, patch.unwrap_or(0))),
-            _ => Err("expected a RabbitMQ version such as 4.2.5".into()),
+impl Snapshot {
+    /// Has each queue name the policy that wins on it, as the broker does after a change.
+    pub fn match_policies(&mut self) {
+        let ranked = rank(&self.policies, &Vec::from_iter(&self.queues), self.version);
+        for (queue, policies) in self.queues.iter_mut().zip(ranked) {
+            queue.policy = policies.first().map(|winner| winner.name.clone());
         }
-    }
-}
-
-impl fmt::Display for Version {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{}.{}", self.0, self.1, self.2)
     }
 }
 
@@ -88,10 +56,12 @@ pub struct Queue {
     pub kind: QueueType,
     /// Exclusive or auto-delete: it goes when its consumer does.
     pub temporary: bool,
+    /// Not durable: it goes when its node restarts.
+    pub transient: bool,
     pub arguments: Definition,
     /// The policy that a live broker names for it.
     pub policy: Option<String>,
-    /// `None` where the source has no counts, or none yet.
+    /// `None` is unknown: the source has no counts, or the queue is down or has no leader.
     pub backlog: Option<Backlog>,
 }
 
@@ -108,8 +78,13 @@ pub struct Backlog {
     pub unacknowledged: u64,
     /// Dead letters that `at-least-once` has not delivered yet.
     pub held: u64,
+    /// Returned messages that wait for a delayed retry, from RabbitMQ 4.3.
+    pub delayed: u64,
     /// The size of the ready messages, where known.
     pub bytes: Option<u64>,
+    /// The size of all of them, where known.
+    #[serde(skip)]
+    pub total_bytes: Option<u64>,
     pub consumers: Option<u64>,
 }
 
@@ -117,11 +92,17 @@ impl Backlog {
     /// Held dead letters have no count of their own: they are what the total has left over.
     pub fn from_counts(total: u64, ready: u64, unacknowledged: u64) -> Self {
         let held = total.saturating_sub(ready + unacknowledged);
-        Self { ready, unacknowledged, held, bytes: None, consumers: None }
+        Self { ready, unacknowledged, held, ..Self::default() }
     }
 
+    /// Every message. A consumer can disconnect at any moment, and so make its messages ready.
     pub fn total(&self) -> u64 {
-        self.ready + self.unacknowledged + self.held
+        self.ready + self.unacknowledged + self.held + self.delayed
+    }
+
+    /// The size of every message. An empty queue's is known without statistics.
+    pub fn size(&self) -> Option<u64> {
+        if self.total() == 0 { Some(0) } else { self.total_bytes }
     }
 }
 

@@ -1,4 +1,4 @@
-//! Read, plan, record, write; and again, until the broker reads back as planned.
+//! Look, plan, record, write; and again, until the broker reads back as planned.
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -6,201 +6,273 @@ use std::{
     time::{Duration, Instant},
 };
 
-use tokio::time::sleep;
+use tokio::{
+    task::JoinSet,
+    time::{sleep, sleep_until},
+};
+use tracing::Instrument;
 
 use super::{
-    rehearsals::Gate,
-    report::is_held,
-    step::Step,
-    worker::{Pass, Worker},
+    executor::{Executor, Protection},
+    observer::Look,
+    outcome::{Converged, Failure, Next},
+    rehearsals::{Readiness, Rehearsals},
+    reporter::Reporter,
+    writing::{self, Halt},
 };
 use crate::{
     api::FlowExpiration,
-    broker::{BrokerError, Detail, Management},
-    model::{Finding, Policy, Scope, Snapshot},
-    plan::{self, Flow, FlowId, MAX_STEPS, Owner, Patience, Plan},
+    broker::{BrokerError, Management},
+    model::{Finding, Policy, Reason, Write},
+    plan::{Flow, FlowId, MAX_STEPS, Plan, PlannedWrite},
 };
 
-/// A broken route is believed only if a second snapshot, this much later, shows it too.
-const SECOND_LOOK: Duration = Duration::from_secs(1);
-/// How long writes may go on before their proofs need a fresh snapshot, unless looking is so slow
-/// that it would take more than a part in `LOOKS_APART` of the time.
-const TRUST: Duration = Duration::from_secs(2);
-const LOOKS_APART: u32 = 10;
-/// Listing this many every ten seconds takes a fortieth of a core from the broker.
-const MANY_BINDINGS: usize = 10_000;
-/// How long a spec whose policy the broker refused is not tried again.
-const REFUSAL_LIFETIME: Duration = Duration::from_secs(300);
+/// A queue takes in a policy a moment after the broker has stored it.
+const UPTAKE: Duration = Duration::from_millis(250);
 
-/// What a worker keeps between reconciles. Losing it costs only time.
+/// What is kept between reconciles. Losing it costs only time.
 #[derive(Default)]
 pub struct Memory {
-    patience: Patience,
     /// The owner's policies as they were left, if the last reconcile ran to its end.
     policies: Option<Vec<Policy>>,
-    /// By flow: the generation, the broker's objection, and when.
-    pub refusals: HashMap<FlowId, (i64, Finding, Instant)>,
     /// The queues that are stale though the broker has been made to match them again.
-    pub rematched: BTreeSet<String>,
-    /// The bindings to read next.
-    scope: Scope,
+    rematched: BTreeSet<String>,
+    /// A report of the flows that were done while the writes went on.
+    pub early_report: JoinSet<()>,
 }
 
-pub struct Converged {
-    /// The last plan, made from the broker as it was read back.
-    pub plan: Plan,
-    /// What the last plan does not tell, by flow.
-    pub more: HashMap<FlowId, Vec<Finding>>,
-    /// The flows whose policies someone else had changed.
-    pub repaired: BTreeSet<FlowId>,
-    pub next: Next,
-}
-
-/// When another look could get further.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Next {
-    AtOnce,
-    Soon,
-    AsUsual,
-}
-
-impl Converged {
-    pub fn is_settled(&self) -> bool {
-        let mut sound = self.plan.verdicts.iter().filter(|verdict| !verdict.has_errors());
-        self.plan.is_settled() && sound.all(|verdict| verdict.settled || !verdict.accepted)
-    }
+enum Step {
+    /// There was nothing to do.
+    Idle,
+    Taken,
+    /// Its time was up with declarations still to make.
+    Declaring,
+    /// Its time was up with writes still to make.
+    Writing,
 }
 
 pub struct Convergence<'a> {
-    pub worker: &'a mut Worker,
-    pub broker: &'a Management,
-    pub owner: Owner,
-    pub resources: Vec<Arc<FlowExpiration>>,
+    executor: &'a mut Executor,
+    rehearsals: &'a mut Rehearsals,
+    memory: &'a mut Memory,
+    broker: &'a Management,
+    resources: Vec<Arc<FlowExpiration>>,
+    /// One for each resource, as it stood at the start.
+    converted: Vec<Flow>,
     /// One for each resource, as the planner is to see it in the next step.
-    pub flows: Vec<Flow>,
-    pub more: HashMap<FlowId, Vec<Finding>>,
-    /// When the last snapshot is too old to write by.
-    pub trusted_until: Instant,
+    flows: Vec<Flow>,
+    more: HashMap<FlowId, Vec<Finding>>,
     last_step: Step,
 }
 
-impl Worker {
-    pub async fn converge(
-        &mut self,
-        broker: &Management,
-        resources: Vec<Arc<FlowExpiration>>,
-    ) -> Result<Converged, BrokerError> {
-        self.memory.refusals.retain(|_, (.., when)| when.elapsed() < REFUSAL_LIFETIME);
-        let flows = resources.iter().map(|resource| {
-            let mut flow = resource.to_flow();
-            if let Some((generation, finding, _)) = self.memory.refusals.get(&flow.id)
-                && *generation == resource.generation()
-            {
+impl<'a> Convergence<'a> {
+    pub fn new(
+        executor: &'a mut Executor,
+        rehearsals: &'a mut Rehearsals,
+        memory: &'a mut Memory,
+        broker: &'a Management,
+        (resources, converted): (Vec<Arc<FlowExpiration>>, Vec<Flow>),
+    ) -> Self {
+        executor.rejected.expire();
+        let mut flows = converted.clone();
+        for (resource, flow) in resources.iter().zip(&mut flows) {
+            if let Some(finding) = executor.rejected.objection_to(&flow.id, resource.generation()) {
                 flow.wanted = Err(vec![finding.clone()]);
+            } else if let Readiness::Held(findings) = rehearsals.readiness(resource, flow) {
+                flow.wanted = flow.wanted.clone().and(Err(findings));
             }
-            if let Gate::Closed(findings) = self.gate(resource) {
-                flow.wanted = flow.wanted.and(Err(findings));
-            }
-            flow
-        });
-        let convergence = Convergence {
-            flows: flows.collect(),
-            owner: self.key.connection.owner(&self.context.options.installation),
-            worker: self,
-            broker,
-            resources,
-            more: HashMap::new(),
-            trusted_until: Instant::now(),
-            last_step: Step::Idle,
-        };
-        convergence.run().await
-    }
-}
-
-impl Convergence<'_> {
-    async fn run(mut self) -> Result<Converged, BrokerError> {
-        let (mut plan, mut snapshot) = self.look().await?;
-        let left = self.worker.memory.policies.take();
-        let mut repaired =
-            left.map(|left| drifted(&left, &snapshot.policies, &plan)).unwrap_or_default();
-        let mut confirmed = false;
-        for _ in 0..MAX_STEPS {
-            if plan.withdraws && !confirmed {
-                sleep(SECOND_LOOK).await;
-            } else if !self.start_rehearsals(&plan, &snapshot) {
-                self.last_step = self.step(&plan).await?;
-                if self.last_step == Step::Idle {
-                    break;
-                }
-            }
-            confirmed = plan.withdraws;
-            drop((plan, snapshot));
-            (plan, snapshot) = self.look().await?;
         }
+        let (more, last_step) = (HashMap::new(), Step::Idle);
+        Self { executor, rehearsals, memory, broker, resources, converted, flows, more, last_step }
+    }
+
+    pub async fn run(mut self) -> Result<Converged, Failure> {
+        let mut look = self.look().await?;
+        let left = self.memory.policies.take();
+        let mut repaired = left.map(|left| drifted(&left, &look)).unwrap_or_default();
+        for _ in 0..MAX_STEPS {
+            self.last_step = self.step(&look).await?;
+            if self.last_step == Step::Idle {
+                break;
+            }
+            drop(look);
+            look = self.look().await?;
+        }
+        let Look { plan, snapshot, .. } = look;
         for flow in plan.writes.iter().flat_map(|write| &write.flows) {
             repaired.remove(flow);
         }
-        let memory = &mut self.worker.memory;
-        let own = snapshot.policies.iter().filter(|policy| self.owner.owns(&policy.name));
-        memory.policies = Some(own.cloned().collect());
+        let own = snapshot.policies.iter().filter(|it| self.executor.vhost.owner.owns(&it.name));
+        self.memory.policies = Some(own.cloned().collect());
         let next = match self.last_step {
-            Step::CutShort => Next::AtOnce,
-            _ if memory.patience.is_waiting() => Next::Soon,
+            Step::Declaring | Step::Writing => Next::AtOnce,
+            _ if self.executor.observer.is_waiting(&plan) => Next::Soon,
             _ => Next::AsUsual,
         };
         Ok(Converged { plan, more: self.more, repaired, next })
     }
 
-    /// Reads and plans. Where bindings are many, it reads only those that the last plan looked at.
-    async fn look(&mut self) -> Result<(Plan, Arc<Snapshot>), BrokerError> {
-        let started = Instant::now();
-        let mut scope =
-            if self.may_rehearse() { Scope::All } else { self.worker.memory.scope.clone() };
-        loop {
-            let (plan, snapshot, patience) = self.look_at(&scope).await?;
-            // A plan that looked at bindings which were not read is void.
-            if scope.widen(&plan.consulted) {
+    async fn look(&mut self) -> Result<Look<Plan>, Failure> {
+        // A rehearsal copies more of the vhost than a proof looks at.
+        let whole = (0..self.flows.len()).any(|at| self.is_unrehearsed(at));
+        let Executor { observer, rejected, .. } = &mut *self.executor;
+        let look = observer.look(self.broker, &self.flows, &rejected.for_planner(), whole).await?;
+        self.memory.rematched.retain(|queue| look.plan.stale.contains(queue));
+        Ok(look)
+    }
+
+    /// Does the most pressing part of the plan.
+    async fn step(&mut self, look: &Look<Plan>) -> Result<Step, BrokerError> {
+        let plan = &look.plan;
+        let second_look = match self.executor.make_safer(self.broker, &plan.urgent, look).await? {
+            Protection::Written => return Ok(Step::Taken),
+            Protection::Unconfirmed(at) => Some(at),
+            Protection::NotNeeded | Protection::Refused => None,
+        };
+        if self.start_rehearsals(look) {
+            return Ok(Step::Taken);
+        }
+        self.report_early(plan);
+        // Long declarations take turns with other flows' writes.
+        let is_turn =
+            self.last_step != Step::Declaring || plan.writes.is_empty() || second_look.is_some();
+        if !plan.declarations.is_empty() && is_turn {
+            let deadline = second_look.unwrap_or(look.trusted_until);
+            let is_done =
+                self.executor.declare_all(self.broker, &plan.declarations, deadline).await?;
+            return Ok(if is_done { Step::Taken } else { Step::Declaring });
+        }
+        if let Some(at) = second_look {
+            sleep_until(at.into()).await;
+            return Ok(Step::Taken);
+        }
+        if let Err(halt) = self.write(look).await {
+            return self.recover(halt);
+        }
+        let taken = self.remove(plan).await?
+            || !plan.writes.is_empty()
+            || self.rematch(plan).await?
+            || self.declare_again(plan).await?;
+        Ok(if taken { Step::Taken } else { Step::Idle })
+    }
+
+    async fn write<'p>(&mut self, look: &'p Look<Plan>) -> Result<(), Halt<'p>> {
+        let plan = &look.plan;
+        for verdict in plan.verdicts.iter().filter(|it| it.accepted && !it.settled) {
+            let passing = verdict.findings.iter().filter(|it| it.reason.concerns_transition());
+            passing
+                .for_each(|it| self.more.entry(verdict.id.clone()).or_default().push(it.clone()));
+        }
+        writing::record_and_write(
+            self.executor,
+            self.broker,
+            look,
+            &self.resources,
+            &mut self.flows,
+        )
+        .await?;
+        if plan.has_intermediates && !plan.writes.is_empty() {
+            sleep(UPTAKE).await;
+        }
+        Ok(())
+    }
+
+    /// Sets the flows at fault aside, so that the others can go on with the next plan.
+    fn recover(&mut self, halt: Halt) -> Result<Step, BrokerError> {
+        match halt {
+            Halt::OutOfTime => return Ok(Step::Writing),
+            Halt::Unrecorded(positions) => {
+                let message = "waiting for the API server to record the change";
+                let finding = self.executor.vhost.error(Reason::Progressing, message);
+                positions
+                    .into_iter()
+                    .for_each(|at| self.flows[at].wanted = Err(vec![finding.clone()]));
+            }
+            Halt::Failed(write, error @ BrokerError::Invalid(_)) if !write.flows.is_empty() => {
+                self.set_aside(write, &error);
+            }
+            Halt::Failed(_, error) => return Err(error),
+        }
+        Ok(Step::Taken)
+    }
+
+    fn set_aside(&mut self, refused: &PlannedWrite, error: &BrokerError) {
+        let Executor { vhost, rejected, .. } = &mut *self.executor;
+        let has_cause = matches!(refused.write(), Write::PutPolicy(it) if rejected.blame_keys(it, &error.to_string(), false));
+        let message =
+            format!("its policy cannot be written, as {error}. Check extraDefinition and queues");
+        let finding = vhost.error(Reason::InvalidSpec, message);
+        let entries = self.flows.iter_mut().zip(&self.converted).zip(&self.resources);
+        for ((flow, before), resource) in
+            entries.filter(|((it, _), _)| refused.flows.contains(&it.id))
+        {
+            let is_edit = flow.applied != before.applied || before.applied.is_none();
+            flow.applied.clone_from(&before.applied);
+            // The planner now knows the key, and leaves it out or refuses the spec that sets it.
+            if has_cause {
                 continue;
             }
-            let few = scope == Scope::All && snapshot.bindings.len() < MANY_BINDINGS;
-            let memory = &mut self.worker.memory;
-            memory.scope = if few { Scope::All } else { plan.consulted.clone() };
-            memory.patience = patience;
-            memory.rematched.retain(|queue| plan.stale.contains(queue));
-            self.trusted_until = Instant::now() + TRUST.max(started.elapsed() * LOOKS_APART);
-            return Ok((plan, snapshot.into()));
+            flow.wanted = Err(vec![finding.clone()]);
+            match is_edit {
+                true => {
+                    rejected.blame_spec(flow.id.clone(), resource.generation(), finding.clone())
+                }
+                // With no spec at all, its members stay as they are.
+                false => flow.applied = None,
+            }
         }
     }
 
-    async fn look_at(&self, scope: &Scope) -> Result<(Plan, Snapshot, Patience), BrokerError> {
-        let patience = self.worker.memory.patience.at(Instant::now());
-        let detail = Detail::needed_by(&self.flows);
-        let snapshot = self.broker.snapshot_of(&self.worker.key.vhost, detail, scope).await?;
-
-        let (owner, flows) = (self.owner.clone(), self.flows.clone());
-        let _planner = self.worker.context.planners.acquire().await;
-        let planning = tokio::task::spawn_blocking(move || {
-            let plan = plan::plan(&owner, &flows, &snapshot, &patience);
-            (plan, snapshot, patience)
-        });
-        Ok(planning.await.expect("planning does not panic"))
+    /// Returns whether anything was removed. A leftover that stays does no harm.
+    async fn remove(&self, plan: &Plan) -> Result<bool, BrokerError> {
+        let (mut any, started) = (false, Instant::now());
+        for removal in &plan.removals {
+            match self.executor.write(self.broker, removal).await {
+                Ok(()) => any = true,
+                Err(error @ BrokerError::Unreachable { .. }) => return Err(error),
+                Err(error) => tracing::warn!(%error, "cannot {}", removal.write()),
+            }
+            if started.elapsed() > UPTAKE * 8 {
+                break;
+            }
+        }
+        Ok(any)
     }
 
-    /// A rehearsal copies more of the vhost than a proof looks at.
-    fn may_rehearse(&self) -> bool {
-        let mut entries = self.resources.iter().zip(&self.flows);
-        entries.any(|(resource, flow)| {
-            flow.wanted.is_ok() && matches!(self.worker.gate(resource), Gate::Untried)
-        })
+    /// Has the broker match its stale queues anew, once each. Returns whether there was a new one.
+    async fn rematch(&mut self, plan: &Plan) -> Result<bool, BrokerError> {
+        let new = plan.stale.difference(&self.memory.rematched).next();
+        let Some((queue, rematch)) = new.zip(plan.rematch.as_ref()) else { return Ok(false) };
+        tracing::warn!(queue, "the broker has left a queue under the wrong policy");
+        self.executor.write(self.broker, rematch).await?;
+        self.memory.rematched.clone_from(&plan.stale);
+        Ok(true)
     }
 
-    /// Holds back each accepted spec that has not been rehearsed. If there is one, the plan is void.
-    fn start_rehearsals(&mut self, plan: &Plan, snapshot: &Arc<Snapshot>) -> bool {
+    /// Tries a refused object by itself, so that nothing else changes until the broker takes it.
+    async fn declare_again(&mut self, plan: &Plan) -> Result<bool, BrokerError> {
+        let Some(object) = self.executor.rejected.due_declarations(plan).into_iter().next() else {
+            return Ok(false);
+        };
+        self.executor.declare(self.broker, &object).await?;
+        Ok(true)
+    }
+
+    fn is_unrehearsed(&self, at: usize) -> bool {
+        let readiness = || self.rehearsals.readiness(&self.resources[at], &self.converted[at]);
+        self.flows[at].wanted.is_ok() && matches!(readiness(), Readiness::Untried)
+    }
+
+    /// Holds back each spec that would go ahead and has not been rehearsed. If there is one, the
+    /// plan is void.
+    fn start_rehearsals(&mut self, look: &Look<Plan>) -> bool {
+        let declares = |id| look.plan.declarations.iter().any(|it| it.flow.as_ref() == Some(id));
         let mut held = Vec::new();
-        for (at, resource) in self.resources.iter().enumerate() {
-            if plan.verdicts[at].accepted && matches!(self.worker.gate(resource), Gate::Untried) {
-                let (owner, flows) = (self.owner.clone(), self.flows.clone());
-                held.push((at, self.worker.rehearse(resource, owner, flows, snapshot.clone())));
+        for (at, verdict) in look.plan.verdicts.iter().enumerate() {
+            if self.is_unrehearsed(at) && (verdict.accepted || declares(&verdict.id)) {
+                let (flows, snapshot) = (self.flows.clone(), look.snapshot.clone());
+                held.push((at, self.rehearsals.start(&self.resources[at], flows, snapshot)));
             }
         }
         for (at, meanwhile) in &held {
@@ -209,28 +281,28 @@ impl Convergence<'_> {
         !held.is_empty()
     }
 
-    /// While the writes go on and on, flows that are done need not wait for the others.
-    pub async fn report_finished(&self, plan: &Plan) {
-        if self.last_step != Step::CutShort {
+    /// While the work goes on and on, flows that are done need not wait for the others.
+    fn report_early(&mut self, plan: &Plan) {
+        let reports = &mut self.memory.early_report;
+        while reports.try_join_next().is_some() {}
+        if !matches!(self.last_step, Step::Declaring | Step::Writing) || !reports.is_empty() {
             return;
         }
-        let finished = self.resources.iter().zip(&plan.verdicts).filter(|(resource, verdict)| {
-            let held = self.worker.unit.latest(resource).is_some_and(|latest| is_held(&latest));
-            held && verdict.accepted && verdict.settled && !verdict.has_errors()
-        });
-        let finished: Vec<_> = finished.map(|(resource, _)| resource.clone()).collect();
         let (plan, more) = (plan.clone(), self.more.clone());
         let so_far = Converged { plan, more, repaired: BTreeSet::new(), next: Next::AtOnce };
-        let pass = Pass { barred: HashMap::new(), outcome: Some(Ok(so_far)) };
-        self.worker.report(&finished, &pass).await;
+        let (reporter, resources) = (Reporter(self.executor.vhost.clone()), self.resources.clone());
+        reports.spawn(
+            async move { reporter.report_finished(resources, so_far).await }.in_current_span(),
+        );
     }
 }
 
 /// The flows of the writes that touch a policy which is not as it was left.
-fn drifted(left: &[Policy], found: &[Policy], plan: &Plan) -> BTreeSet<FlowId> {
-    let [left, found] = [left, found].map(|all| all.iter().map(|policy| (&*policy.name, policy)));
+fn drifted(left: &[Policy], look: &Look<Plan>) -> BTreeSet<FlowId> {
+    let [left, found] =
+        [left, &look.snapshot.policies].map(|all| all.iter().map(|it| (&*it.name, it)));
     let (left, found): (HashMap<_, _>, HashMap<_, _>) = (left.collect(), found.collect());
     let changed = |name| left.get(name) != found.get(name);
-    let repairs = plan.writes.iter().filter(|write| changed(write.action.policy_name()));
-    repairs.flat_map(|write| write.flows.iter().cloned()).collect()
+    let repairs = look.plan.writes.iter().filter(|planned| changed(planned.write().name()));
+    repairs.flat_map(|planned| planned.flows.iter().cloned()).collect()
 }

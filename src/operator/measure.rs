@@ -2,21 +2,27 @@
 
 use std::{collections::HashMap, time::Duration};
 
-use super::worker::{Pass, Worker};
+use super::{outcome::Pass, vhost::Vhost};
 use crate::{
     api::{ConditionStatus, ConditionType},
+    plan::FlowId,
     telemetry::FlowSample,
 };
 
-impl Worker {
-    pub fn measure(&mut self, pass: &Pass, took: Duration) {
-        self.context.metrics.reconciled(took);
+#[derive(Default)]
+pub struct Meter {
+    drift_repairs: HashMap<FlowId, u64>,
+}
+
+impl Meter {
+    pub fn measure(&mut self, vhost: &Vhost, pass: &Pass, took: Duration) {
+        vhost.context.metrics.reconciled(took);
         let converged = pass.converged();
         let verdicts = converged.iter().flat_map(|done| &done.plan.verdicts);
-        let loads: HashMap<_, _> = verdicts.map(|verdict| (&verdict.id, verdict.load)).collect();
+        let loads: HashMap<_, _> = verdicts.map(|verdict| (&verdict.id, &verdict.load)).collect();
         let earlier = std::mem::take(&mut self.drift_repairs);
 
-        let samples = self.unit.flows().into_iter().filter_map(|flow| {
+        let samples = vhost.flows.all().into_iter().filter_map(|flow| {
             let (id, status) = (flow.id(), flow.status.as_ref()?);
             let ready = status.condition(ConditionType::Ready)?;
             let repaired = converged.is_some_and(|done| done.repaired.contains(&id));
@@ -29,10 +35,10 @@ impl Worker {
                 reason: ready.reason.clone(),
                 queues: status.matched_queues,
                 drift_repairs,
-                load: loads.get(&id).copied(),
+                load: loads.get(&id).copied().cloned(),
                 id,
             })
         });
-        self.link.metrics.set_flows(&self.key.vhost, samples.collect());
+        vhost.connection.metrics.set_flows(&vhost.key.vhost, samples.collect());
     }
 }

@@ -1,20 +1,31 @@
 //! The operator. Its unit of work is a vhost on a connection, not a resource.
 //!
 //! ```text
-//! watch ─▶ units ─▶ one worker each: resolve ─▶ converge ─▶ report
-//!                                               (read, plan, record, write; until settled)
+//! watch ─▶ flows by vhost ─▶ one worker each: resolve ─▶ converge ─▶ report
+//!                                                        (look, plan, record, write; until settled)
 //! ```
+//!
+//! A worker has an executor, which talks only to the broker, and a reporter, which talks only to
+//! the API server. Whenever it waits for anything but the broker, the executor goes on watching.
 
+mod connection;
+mod context;
 mod converge;
-mod link;
-mod mandate;
+mod conversions;
+mod events;
+mod executor;
+mod leader_guard;
 mod measure;
+mod observer;
+mod outcome;
 mod rehearsals;
-mod report;
-mod step;
-mod unit;
+mod rejected;
+mod reporter;
+mod vhost;
+mod vhost_flows;
 mod watch;
 mod worker;
+mod writing;
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
@@ -22,35 +33,18 @@ use kube::Client;
 use tokio::{
     net::TcpListener,
     signal::unix::{SignalKind, signal},
-    sync::Semaphore,
     time::timeout,
 };
 
 use crate::{
-    cluster::{Election, Events, Flows},
-    telemetry::{self, Metrics, Readiness},
+    cluster::{Election, Events},
+    telemetry,
 };
-use mandate::Mandate;
+use context::Context;
+pub use context::Options;
 
-/// Requests to the API server that may be under way at once.
-const API_REQUESTS: usize = 16;
-/// Plans that may be computed at once.
-const PLANNERS: usize = 2;
-/// Rehearsals that may run at once.
-const STAGES: usize = 4;
 /// How long a shutdown waits for a write under way, and then for Events.
 const GRACE: Duration = Duration::from_secs(5);
-
-pub struct Options {
-    pub listen: SocketAddr,
-    pub interval: Duration,
-    pub deletion_timeout: Duration,
-    /// None means all.
-    pub namespaces: Vec<String>,
-    pub installation: String,
-    pub leader_elect: bool,
-    pub leader_elect_namespace: Option<String>,
-}
 
 #[derive(Debug, thiserror::Error)]
 pub enum RunError {
@@ -60,20 +54,6 @@ pub enum RunError {
     Listen(SocketAddr, std::io::Error),
     #[error(transparent)]
     Io(#[from] std::io::Error),
-}
-
-/// What all workers share.
-struct Context {
-    options: Options,
-    client: Client,
-    flows: Flows,
-    events: Events,
-    mandate: Mandate,
-    readiness: Readiness,
-    metrics: Metrics,
-    api_requests: Semaphore,
-    planners: Semaphore,
-    stages: Semaphore,
 }
 
 /// Runs until SIGTERM or Ctrl-C.
@@ -100,23 +80,12 @@ pub async fn run(options: Options) -> Result<(), RunError> {
     });
     let (events, event_sender) = Events::new(client.clone(), &identity);
     let event_sender = tokio::spawn(event_sender);
-    let context = Arc::new(Context {
-        options,
-        flows: Flows(client.clone()),
-        client,
-        events,
-        mandate: Mandate::default(),
-        readiness: Readiness::default(),
-        metrics: Metrics::default(),
-        api_requests: Semaphore::new(API_REQUESTS),
-        planners: Semaphore::new(PLANNERS),
-        stages: Semaphore::new(STAGES),
-    });
+    let context = Arc::new(Context::new(options, client, events));
 
     let stop = async {
         tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
         tracing::info!("stopping");
-        timeout(GRACE, context.mandate.revoke()).await.is_ok()
+        timeout(GRACE, context.leader.revoke()).await.is_ok()
     };
     let quiet = tokio::select! {
         quiet = stop => quiet,
@@ -144,9 +113,9 @@ async fn lead(context: &Arc<Context>, election: Option<&mut Election>) {
     loop {
         let until = election.win(|| context.readiness.set()).await;
         tracing::info!("became the leader");
-        context.mandate.extend(until);
+        context.leader.extend(until);
         tokio::select! {
-            () = election.hold(until, |until| context.mandate.extend(until)) => {}
+            () = election.hold(until, |until| context.leader.extend(until)) => {}
             () = work() => {}
         }
         context.metrics.set_leader(false);

@@ -10,21 +10,21 @@ use std::{
 use tokio::task::JoinSet;
 use tracing::Instrument;
 
-use super::{Context, worker::Worker};
+use super::{context::Context, vhost::Vhost};
 use crate::{
     api::{ConditionType, ConnectionRef, FlowExpiration},
     broker::{Management, ScratchName},
     cluster::{self, ConnectionError},
     model::{Finding, Reason, Severity, Snapshot},
-    plan::{Flow, FlowId, Owner},
+    plan::{Flow, FlowId},
     rehearsal::rehearse,
 };
 
 /// How often a staging broker is cleared of the vhosts that a killed process left.
 const SWEEP_PAUSE: Duration = Duration::from_secs(15);
 
-#[derive(Default)]
 pub struct Rehearsals {
+    vhost: Arc<Vhost>,
     attempts: HashMap<FlowId, Attempt>,
     sweeps: JoinSet<()>,
     swept: Option<Instant>,
@@ -47,9 +47,10 @@ enum Outcome {
     NotHeld(Finding, Instant),
 }
 
-pub enum Gate {
-    Open,
-    Closed(Vec<Finding>),
+/// Whether a spec may go on to the real broker.
+pub enum Readiness {
+    Free,
+    Held(Vec<Finding>),
     /// To be rehearsed, if the planner accepts it.
     Untried,
 }
@@ -58,47 +59,55 @@ fn spec_of(resource: &FlowExpiration) -> (Option<String>, i64) {
     (resource.metadata.uid.clone(), resource.generation())
 }
 
-impl Worker {
-    pub fn gate(&self, resource: &FlowExpiration) -> Gate {
-        if !resource.needs_rehearsal() {
-            return Gate::Open;
+impl Rehearsals {
+    pub fn new(vhost: Arc<Vhost>) -> Self {
+        Self { vhost, attempts: HashMap::new(), sweeps: JoinSet::new(), swept: None }
+    }
+
+    /// `flow` is the resource, converted.
+    pub fn readiness(&self, resource: &FlowExpiration, flow: &Flow) -> Readiness {
+        if !resource.needs_rehearsal(flow) {
+            return Readiness::Free;
         }
         let Some(attempt) = self.attempt(resource) else {
-            return self.recorded_failure(resource).map_or(Gate::Untried, Gate::Closed);
+            return self.recorded_failure(resource).map_or(Readiness::Untried, Readiness::Held);
         };
         match attempt.outcome.get() {
-            None => Gate::Closed(vec![attempt.meanwhile.clone()]),
-            Some(Outcome::Passed) => Gate::Open,
-            Some(Outcome::Failed(findings)) => Gate::Closed(findings.clone()),
-            Some(Outcome::NotHeld(_, at)) if at.elapsed() >= self.context.options.interval => {
-                Gate::Untried
+            None => Readiness::Held(vec![attempt.meanwhile.clone()]),
+            Some(Outcome::Passed) => Readiness::Free,
+            Some(Outcome::Failed(findings)) => Readiness::Held(findings.clone()),
+            Some(Outcome::NotHeld(_, at))
+                if at.elapsed() >= self.vhost.context.options.interval =>
+            {
+                Readiness::Untried
             }
-            Some(Outcome::NotHeld(finding, _)) => Gate::Closed(vec![finding.clone()]),
+            Some(Outcome::NotHeld(finding, _)) => Readiness::Held(vec![finding.clone()]),
         }
     }
 
     /// `flows` are the vhost's, this one with its wanted spec. Returns what to report meanwhile.
-    pub fn rehearse(
+    pub fn start(
         &mut self,
         resource: &FlowExpiration,
-        owner: Owner,
         flows: Vec<Flow>,
         real: Arc<Snapshot>,
     ) -> Finding {
         let meanwhile = match self.attempt(resource).and_then(|last| last.outcome.get()) {
             Some(Outcome::NotHeld(finding, _)) => finding.clone(),
-            _ => self.error(Reason::Rehearsing, "it is being rehearsed on the staging broker"),
+            _ => {
+                self.vhost.error(Reason::Rehearsing, "it is being rehearsed on the staging broker")
+            }
         };
         let outcome = Arc::new(OnceLock::new());
-        let (context, unit, slot) = (self.context.clone(), self.unit.clone(), outcome.clone());
+        let (vhost, slot) = (self.vhost.clone(), outcome.clone());
         let (id, staging) = (resource.id(), resource.staging());
         let rehearsal = async move {
             let Some(staging) = staging else { return };
-            let _turn = context.stages.acquire().await;
+            let _turn = vhost.context.rehearsals.acquire().await;
             let held = async {
-                let broker = connect(&context, &staging, &id.namespace, &real.vhost).await?;
+                let broker = connect(&vhost.context, &staging, &id.namespace, &real.vhost).await?;
                 let report =
-                    rehearse(ScratchName::fresh(), &broker, &owner, &flows, &id, &real).await;
+                    rehearse(ScratchName::fresh(), &broker, &vhost.owner, &flows, &id, &real).await;
                 report.map_err(|error| (error.reason(), error.to_string()))
             };
             let _ = slot.set(match held.await {
@@ -110,20 +119,20 @@ impl Worker {
                     Outcome::NotHeld(finding, Instant::now())
                 }
             });
-            unit.changed.notify_one();
+            vhost.flows.changed.notify_one();
         };
         let mut task = JoinSet::new();
         task.spawn(rehearsal.in_current_span());
         let attempt =
             Attempt { spec: spec_of(resource), outcome, meanwhile: meanwhile.clone(), _task: task };
-        self.rehearsals.attempts.insert(resource.id(), attempt);
+        self.attempts.insert(resource.id(), attempt);
         meanwhile
     }
 
     /// Ends the rehearsals of specs that are gone, and sweeps the staging brokers now and then.
-    pub fn tidy_rehearsals(&mut self, resources: &[Arc<FlowExpiration>]) {
+    pub fn tidy(&mut self, resources: &[Arc<FlowExpiration>]) {
         let rehearsed = || resources.iter().filter(|resource| resource.spec.rehearsal.is_some());
-        let Rehearsals { attempts, sweeps, swept } = &mut self.rehearsals;
+        let Self { vhost, attempts, sweeps, swept } = self;
         let current: BTreeSet<_> = rehearsed().map(|resource| spec_of(resource)).collect();
         attempts.retain(|_, attempt| current.contains(&attempt.spec));
 
@@ -135,7 +144,7 @@ impl Worker {
         let uses: BTreeSet<_> =
             rehearsed().filter_map(|r| Some((r.staging()?, r.id().namespace))).collect();
         for (staging, namespace) in uses {
-            let (context, vhost) = (self.context.clone(), self.key.vhost.clone());
+            let (context, vhost) = (vhost.context.clone(), vhost.key.vhost.clone());
             sweeps.spawn(async move {
                 if let Ok(broker) = connect(&context, &staging, &namespace, &vhost).await
                     && let Err(error) = broker.sweep_scratch().await
@@ -147,10 +156,7 @@ impl Worker {
     }
 
     fn attempt(&self, resource: &FlowExpiration) -> Option<&Attempt> {
-        self.rehearsals
-            .attempts
-            .get(&resource.id())
-            .filter(|attempt| attempt.spec == spec_of(resource))
+        self.attempts.get(&resource.id()).filter(|attempt| attempt.spec == spec_of(resource))
     }
 
     /// A failure that an earlier process saw: a spec is rehearsed once.
@@ -161,7 +167,7 @@ impl Worker {
         let findings: Vec<_> = failures
             .map(|told| Finding {
                 queue: told.queue.clone(),
-                ..self.error(told.reason, &told.message)
+                ..self.vhost.error(told.reason, &told.message)
             })
             .collect();
         (rehearsed.observed_generation == resource.generation() && !findings.is_empty())

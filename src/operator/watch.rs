@@ -1,11 +1,12 @@
-//! Watches the flows, sorts them into units, and keeps one worker running for each unit.
+//! Watches the flows, sorts them by vhost, and keeps one worker running for each vhost.
 
 use std::{
     collections::{BTreeSet, HashMap},
+    panic::AssertUnwindSafe,
     sync::{Arc, Weak},
 };
 
-use futures::{StreamExt, stream};
+use futures::{FutureExt, StreamExt, stream};
 use kube::{
     Api,
     core::DeserializeGuard,
@@ -18,9 +19,10 @@ use tokio::task::JoinSet;
 use tracing::Instrument;
 
 use super::{
-    Context,
-    link::Link,
-    unit::{Unit, UnitKey, slim},
+    connection::BrokerConnection,
+    context::Context,
+    vhost::Vhost,
+    vhost_flows::{VhostFlows, VhostKey, slim},
     worker::Worker,
 };
 use crate::{
@@ -36,9 +38,9 @@ type Scope<'a> = Option<&'a str>;
 
 struct Dispatcher<'a> {
     context: &'a Arc<Context>,
-    units: HashMap<UnitKey, Arc<Unit>>,
-    links: HashMap<ConnectionRef, Weak<Link>>,
-    workers: JoinSet<UnitKey>,
+    vhosts: HashMap<VhostKey, Arc<VhostFlows>>,
+    connections: HashMap<ConnectionRef, Weak<BrokerConnection>>,
+    workers: JoinSet<VhostKey>,
     /// Lists under way. A worker must never see half of one.
     listing: HashMap<Scope<'a>, Vec<FlowExpiration>>,
     unlisted: BTreeSet<Scope<'a>>,
@@ -57,18 +59,16 @@ pub async fn dispatch(context: &Arc<Context>) {
         let events = watcher(api, watcher::Config::default().page_size(PAGE_SIZE));
         events.backoff(Retry).map(move |event| (scope, event)).boxed()
     }));
-    let (units, links, workers, listing) = Default::default();
-    let mut dispatcher = Dispatcher { context, units, links, workers, listing, unlisted: scopes };
+    let (vhosts, connections, workers, listing) = Default::default();
+    let mut dispatcher =
+        Dispatcher { context, vhosts, connections, workers, listing, unlisted: scopes };
     loop {
         tokio::select! {
             Some((scope, event)) = events.next() => match event {
                 Ok(event) => dispatcher.handle(scope, event),
                 Err(error) => tracing::warn!(%error, "cannot watch flows; is the CRD installed?"),
             },
-            Some(finished) = dispatcher.workers.join_next() => match finished {
-                Ok(key) => dispatcher.retire(key),
-                Err(failure) => std::panic::resume_unwind(failure.into_panic()),
-            },
+            Some(Ok(key)) = dispatcher.workers.join_next() => dispatcher.retire(key),
         }
     }
 }
@@ -84,52 +84,61 @@ impl<'a> Dispatcher<'a> {
             Event::Apply(flow) => readable(flow).into_iter().for_each(|flow| self.observe(flow)),
             Event::Delete(flow) => {
                 let id = id_of(&flow);
-                self.units.values().for_each(|unit| unit.forget(&id));
+                self.vhosts.values().for_each(|flows| flows.forget(&id));
             }
         }
     }
 
     fn finish_list(&mut self, scope: Scope<'a>) {
         // Workers share this thread, so none runs between forgetting and observing.
-        self.units.values().for_each(|unit| unit.forget_all(scope));
+        self.vhosts.values().for_each(|flows| flows.forget_all(scope));
         for flow in self.listing.remove(&scope).unwrap_or_default() {
             self.observe(flow);
         }
         if self.unlisted.remove(&scope) && self.unlisted.is_empty() {
-            tracing::info!(vhosts = self.units.len(), "listed all flows");
+            tracing::info!(vhosts = self.vhosts.len(), "listed all flows");
             self.context.readiness.set();
-            self.units.clone().into_iter().for_each(|(key, unit)| self.start(key, unit));
+            self.vhosts.clone().into_iter().for_each(|(key, flows)| self.start(key, flows));
         }
     }
 
     fn observe(&mut self, flow: FlowExpiration) {
-        let key = UnitKey::of(&flow);
-        let is_new = !self.units.contains_key(&key);
-        let unit = self.units.entry(key.clone()).or_default().clone();
-        unit.observe(flow);
+        let key = VhostKey::of(&flow);
+        let is_new = !self.vhosts.contains_key(&key);
+        let flows = self.vhosts.entry(key.clone()).or_default().clone();
+        flows.observe(flow);
         if is_new && self.unlisted.is_empty() {
-            self.start(key, unit);
+            self.start(key, flows);
         }
     }
 
-    fn start(&mut self, key: UnitKey, unit: Arc<Unit>) {
-        let known = self.links.entry(key.connection.clone()).or_default();
-        let link = known
-            .upgrade()
-            .unwrap_or_else(|| Link::new(key.connection.clone(), &self.context.metrics).into());
-        *known = Arc::downgrade(&link);
+    fn start(&mut self, key: VhostKey, flows: Arc<VhostFlows>) {
+        let known = self.connections.entry(key.connection.clone()).or_default();
+        let connection = known.upgrade().unwrap_or_else(|| {
+            BrokerConnection::new(key.connection.clone(), &self.context.metrics).into()
+        });
+        *known = Arc::downgrade(&connection);
         let span = tracing::info_span!("vhost", connection = %key.connection, vhost = ?key.vhost);
-        self.workers
-            .spawn(Worker::new(self.context.clone(), key, unit, link).run().instrument(span));
+        let worker = Worker::new(Vhost::new(self.context.clone(), key.clone(), flows, connection));
+        let pause = self.context.options.interval;
+        let working = async move {
+            // A panic ends this vhost's worker and no other. It is started again, with no memory.
+            if AssertUnwindSafe(worker.run()).catch_unwind().await.is_err() {
+                tracing::error!("the worker has failed, and starts again");
+                tokio::time::sleep(pause).await;
+            }
+            key
+        };
+        self.workers.spawn(working.instrument(span));
     }
 
-    fn retire(&mut self, key: UnitKey) {
-        match self.units.get(&key).cloned() {
+    fn retire(&mut self, key: VhostKey) {
+        match self.vhosts.get(&key).cloned() {
             // A flow came just as the worker was leaving.
-            Some(unit) if !unit.is_empty() => self.start(key, unit),
-            _ => drop(self.units.remove(&key)),
+            Some(flows) if !flows.is_empty() => self.start(key, flows),
+            _ => drop(self.vhosts.remove(&key)),
         }
-        self.links.retain(|_, link| link.strong_count() > 0);
+        self.connections.retain(|_, connection| connection.strong_count() > 0);
     }
 }
 

@@ -8,6 +8,8 @@ use super::Selector;
 use crate::model::{Cause, Definition, Finding, Millis, Overflow};
 
 pub const APPROVE_ANNOTATION: &str = "flowexp.io/approve";
+/// A time in the form of RFC 3339. Until then the flow's TTL and limits are off its queues.
+pub const LIFT_ANNOTATION: &str = "flowexp.io/lift-until";
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct FlowId {
@@ -35,14 +37,12 @@ pub struct Flow {
     pub wanted: Result<Arc<Spec>, Vec<Finding>>,
     /// The last spec that was accepted. It stays in force while `wanted` is refused.
     pub applied: Option<Arc<Spec>>,
-    /// False once the broker has refused to declare its objects: the proof then does without.
-    pub may_declare: bool,
 }
 
 impl Flow {
     /// A flow that has not been applied before.
     pub fn new(id: FlowId, spec: Spec) -> Self {
-        Self { id, mode: Mode::Active, wanted: Ok(spec.into()), applied: None, may_declare: true }
+        Self { id, mode: Mode::Active, wanted: Ok(spec.into()), applied: None }
     }
 
     /// Whether planning it takes its queues' bytes or consumers, which cost a slow request.
@@ -51,9 +51,11 @@ impl Flow {
         self.specs().any(|spec| by_size(spec) || spec.unused_queue_ttl.is_some())
     }
 
-    /// The specs that may end up in force.
+    /// The specs that may end up in force, each once.
     pub fn specs(&self) -> impl Iterator<Item = &Spec> {
-        self.wanted.as_deref().into_iter().chain(self.applied.as_deref())
+        let wanted = self.wanted.as_ref().ok();
+        let applied = self.applied.as_ref().filter(|applied| Some(*applied) != wanted);
+        wanted.into_iter().chain(applied).map(Arc::as_ref)
     }
 }
 
@@ -66,7 +68,7 @@ pub enum Mode {
     Deleting,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Spec {
     pub queues: Selector,
     pub priority: i32,
@@ -76,6 +78,8 @@ pub struct Spec {
     pub delivery_limit: Option<u64>,
     pub dead_letter: Option<DeadLetter>,
     pub extra: Definition,
+    /// Whether its queues get the safety net.
+    pub rescue: bool,
     pub discard: BTreeSet<Cause>,
     pub approval: Approval,
 }

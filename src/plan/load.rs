@@ -3,9 +3,24 @@
 use super::{Limit, Spec};
 use crate::model::{Backlog, Millis, Setting, Settings};
 
-#[derive(Clone, Copy, Debug, Default)]
+/// How the broker's settings depart from a flow's spec. Of several, the first listed is shown.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(serde::Serialize, serde::Deserialize, strum::Display, strum::EnumIter)]
+pub enum State {
+    /// A route is broken, nothing could catch its dead letters, and so a TTL or limit is off.
+    Withdrawn,
+    /// A route is broken, and the policy sends dead letters to the rescue queue instead.
+    Diverted,
+    /// A route is broken, and the safety net sends dead letters to the rescue queue.
+    Rescuing,
+    /// The TTL and limits are off for a while, by `flowexp lift`.
+    Lifted,
+}
+
+#[derive(Clone, Debug, Default)]
 pub struct Load {
-    /// Of the spec in force.
+    pub state: Option<State>,
+    /// The lowest that any of its queues has.
     pub ttl: Option<Millis>,
     pub limit: Option<Limit>,
     /// Ready in the fullest queue.
@@ -17,6 +32,10 @@ pub struct Load {
     pub held: u64,
     /// In the queues that its route leads to.
     pub dead_letters: Option<u64>,
+    /// The queue that has reached its limit, or the fullest of several.
+    pub full_queue: Option<String>,
+    /// In the vhost's rescue queue, whichever flow they came from. `None` if it has no safety net.
+    pub rescued: Option<u64>,
     /// Queues on which the spec in force fails the proof.
     pub broken_routes: u64,
 }

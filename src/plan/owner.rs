@@ -2,7 +2,7 @@
 
 use sha2::{Digest, Sha256};
 
-pub(super) const POLICY_PREFIX: &str = "flowexp-";
+use crate::model::POLICY_PREFIX;
 
 /// One installation acting through one connection.
 ///

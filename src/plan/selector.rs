@@ -7,6 +7,9 @@ use crate::model::{NameIndex, Pattern, PatternError, QueueType, RESERVED_PREFIX}
 /// What could forge a tag, steer the whole match, or refer to a group by its number.
 const UNWRAPPABLE: &str = r"\(\?[#R&(]|\(\?P[>=]|\(\?[+-]?\d|\(\*|\\[GKgk1-9]|\x00";
 
+/// The most that a short name may cost. The broker pays it for each queue, at each policy write.
+const PROBE_STEPS: u32 = 10_000;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Selector {
     pub include: Include,
@@ -49,7 +52,7 @@ impl Selector {
         let lead = source.split(['(', '[']).next().unwrap_or_default().replace(['^', '\\'], "");
         let probe = |run| [pattern.prefix(), &lead].map(|start| format!("{start}{run}\u{1}"));
         let probes: Vec<_> = runs.flat_map(probe).collect();
-        pattern.try_select(&NameIndex::new(probes.iter().map(String::as_str)))?;
+        pattern.check_cost(&NameIndex::new(probes.iter().map(String::as_str)), PROBE_STEPS)?;
         Ok(pattern)
     }
 

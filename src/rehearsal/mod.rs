@@ -67,12 +67,11 @@ pub async fn rehearse(
 
     let amqp = staging.amqp().await?;
     let scratch = Scratch::create(staging, vhost, amqp.username()).await?;
-    let vhost = vhost.to_string();
     let performance = async {
-        if let Some(refusal) = perform::build(staging, &vhost, &script.stage).await? {
+        if let Some(refusal) = perform::build(staging, vhost, &script.stage).await? {
             return Ok(Err(refusal));
         }
-        Ok::<_, RehearsalError>(Ok(perform::play(&amqp, &vhost, &script).await?))
+        Ok::<_, RehearsalError>(Ok(perform::play(&amqp, &vhost.to_string(), &script).await?))
     };
     let outcome = tokio::time::timeout(TIME_LIMIT, performance).await;
     let deleted = scratch.delete().await;

@@ -17,10 +17,9 @@ use super::{
     stage::{SHORT_LIMIT_BYTES, SHORT_TTL_MILLIS, Stage},
 };
 use crate::{
-    broker::{Amqp, AmqpError, BrokerError, Management},
+    broker::{Amqp, AmqpError, BrokerError, Management, ScratchName},
     dead_letters::History,
-    model::{Cause, RESERVED_PREFIX},
-    plan::{Object, WriteAction},
+    model::{Cause, Object, RESERVED_PREFIX},
 };
 
 const REQUESTS_AT_ONCE: usize = 8;
@@ -52,16 +51,20 @@ impl Fate {
 /// Returns what the broker found invalid, if anything.
 pub async fn build(
     broker: &Management,
-    vhost: &str,
+    scratch: ScratchName,
     stage: &Stage,
 ) -> Result<Option<String>, BrokerError> {
+    let vhost = &scratch.to_string();
     let declare = |object: Object| {
         async move { broker.declare(vhost, &object).await.map_err(|error| (object.to_string(), error)) }
             .boxed()
     };
-    let policies = stage.policies.iter().cloned().map(|policy| {
-        let (name, put) = (format!("policy for {}", policy.pattern), WriteAction::Put(policy));
-        async move { broker.write(vhost, &put).await.map_err(|error| (name, error)) }.boxed()
+    let policies = stage.policies.iter().map(|policy| {
+        let name = format!("policy for {}", policy.pattern);
+        async move {
+                broker.put_scratch_policy(scratch, policy).await.map_err(|error| (name, error))
+            }
+            .boxed()
     });
     let exchanges = stage.exchanges.iter().cloned().map(Object::Exchange);
     let queues = stage.queues.iter().cloned().map(Object::Queue);

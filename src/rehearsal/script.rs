@@ -11,7 +11,7 @@ use crate::{
         Backlog, Cause, Failure, Finding, Keys, Proof, Queue, RESERVED_PREFIX, Reason, Router,
         Severity, Snapshot,
     },
-    plan::{self, Flow, FlowId, Include, Mode, Owner, Patience, QueuePlan, Spec},
+    plan::{self, Flow, FlowId, Include, Mode, Owner, QueuePlan, Spec},
 };
 
 /// These two keep a rehearsal short, whatever the size of the flow.
@@ -65,8 +65,7 @@ impl Script {
         // What is rehearsed is the end of the change, which no backlog holds up.
         real.queues.iter_mut().for_each(|queue| queue.backlog = Some(Backlog::default()));
 
-        let verdict =
-            plan::plan(owner, &flows, &real, &Patience::default()).verdicts.remove(position);
+        let verdict = plan::preview(owner, &flows, &real).0.verdicts.remove(position);
         let imagined = verdict.findings.iter().any(|finding| finding.reason == Reason::NoQueuesYet);
         if imagined {
             real.queues.extend(stand_in(&spec));

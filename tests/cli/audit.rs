@@ -80,18 +80,25 @@ fn a_dead_letter_queue_that_loses_is_named_and_its_origin_is_not() {
         let broker = Broker::new().queue("q", "dlx= key=dlq").queue("dlq", arguments);
         finds(broker, &["warning DeadLetterQueueLoses dlq"]);
     }
-    let temporary = json!({"name": "dlq", "auto_delete": true});
-    let broker = Broker::new().queue("q", "dlx= key=dlq").add("queues", temporary);
+    let transient = json!({"name": "dlq", "durable": false});
+    let broker = Broker::new().queue("q", "dlx= key=dlq").add("queues", transient);
     finds(broker, &["warning DeadLetterQueueLoses dlq"]);
 }
 
 #[test]
-fn a_wait_queue_that_routes_only_its_own_keys_is_told_to_the_origin() {
+fn a_route_that_ends_in_a_temporary_queue_is_told_to_its_origin() {
+    let temporary = json!({"name": "dlq", "auto_delete": true});
+    let broker = Broker::new().queue("q", "dlx= key=dlq").add("queues", temporary);
+    finds(broker, &["warning DeadLetterQueueLoses q"]);
+}
+
+#[test]
+fn a_wait_queue_that_takes_dead_letters_by_its_name_needs_a_route_for_that() {
     let broker = (Broker::new().queue("q", "dlx= key=wait").queue("wait", "ttl=1 dlx=back"))
         .exchange("back", "direct")
         .bind("amq.direct", "k", "wait")
         .bind("back", "k", "q");
-    finds(broker.clone(), &["warning DeadLetterQueueLoses q"]);
+    finds(broker.clone(), &["error DeadLetterUnroutable wait"]);
     finds(broker.bind("back", "wait", "q"), &[]);
 }
 

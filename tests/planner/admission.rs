@@ -30,7 +30,7 @@ fn a_refused_edit_leaves_the_last_spec_in_force_and_checked() {
     );
 
     world.snapshot.bindings.clear();
-    assert!(world.plan().withdraws);
+    assert!(world.plan().urgent.withdraws);
     world.settle();
     assert_eq!(world.definition("work"), json!({"dead-letter-exchange": "dlx"}));
 }

@@ -1,6 +1,6 @@
 use flowexp::{
-    model::QueueType::*,
-    plan::{FlowId, Mode, WriteAction},
+    model::{QueueType::*, Write},
+    plan::{FlowId, Mode},
 };
 use serde_json::json;
 
@@ -78,8 +78,9 @@ fn a_broken_route_under_a_pattern_costs_no_member_per_queue() {
     world.flow("f", work(json!({"queues": {"pattern": "^q", "type": "classic"}})));
     world.settle();
     world.delete_exchange("dlx");
-    let actions: Vec<_> = world.plan().writes.into_iter().map(|write| write.action).collect();
-    assert!(matches!(actions[..], [WriteAction::Put(_), WriteAction::Delete(_)]));
+    let actions: Vec<_> =
+        world.plan().writes.into_iter().map(|planned| planned.write().clone()).collect();
+    assert!(matches!(actions[..], [Write::PutPolicy(_), Write::DeletePolicy(_)]));
 }
 
 #[test]

@@ -9,7 +9,7 @@ use flowexp::{
 use proptest::{collection::vec, option, prelude::*};
 use serde_json::json;
 
-use crate::{properties::seeded, world::*};
+use crate::{seed::seeded, world::*};
 
 const PATTERN: &str = r"\^?(a|b|é|\.|\\\.|\*|\?|\+|\||\(|\)|\(\?[:i!#]|\$|\[|\]|\\[QEz]|#| ){1,7}";
 const NAME: &str = r"[ab.|()?#\\é $]{1,4}";

@@ -4,7 +4,7 @@ use flowexp::{model::*, plan::Plan};
 use proptest::{collection::vec, option, prelude::*, sample::select};
 use serde_json::{Value, from_value, json};
 
-use crate::{properties::seeded, world::*};
+use crate::{seed::seeded, world::*};
 
 const EXCHANGES: [&str; 5] = ["x1", "x2", "x3", "x4", "x5"];
 const QUEUES: [&str; 4] = ["work", "wait", "q1", "q2"];

@@ -1,10 +1,8 @@
 //! The broker names another policy for a queue than the one that should win.
 
-use std::time::{Duration, Instant};
-
 use flowexp::{
     model::QueueType::*,
-    plan::{self, Mode, Patience, Plan, Write},
+    plan::{Mode, Plan},
 };
 use serde_json::json;
 
@@ -25,11 +23,8 @@ fn name(world: &mut World, policy: Option<&str>) {
 
 /// Two plans, two seconds apart.
 fn looks(world: &World) -> [Plan; 2] {
-    let (start, mut patience) = (Instant::now(), Patience::default());
-    [0, 2].map(|seconds| {
-        patience = patience.at(start + Duration::from_secs(seconds));
-        plan::plan(&world.owner, &world.flows, &world.snapshot, &patience)
-    })
+    let mut timers = new_timers();
+    [0, 2].map(|seconds| world.plan_at(seconds, &mut timers))
 }
 
 fn stale(world: &World) -> [usize; 2] {
@@ -53,7 +48,7 @@ fn a_queue_under_a_deleted_policy_is_stale_when_its_flow_is_gone() {
     world.flows.clear();
     name(&mut world, Some(&old));
     assert_eq!(stale(&world), [0, 1]);
-    assert!(looks(&world)[0].has_leftovers);
+    assert!(looks(&world)[0].has_leftovers());
 }
 
 #[test]
@@ -69,8 +64,9 @@ fn a_queue_that_did_not_answer_or_is_none_of_the_owners_is_not_stale() {
 fn the_policy_that_makes_the_broker_match_again_is_cleared_by_the_next_plan() {
     let mut world = with_flow();
     let before = world.snapshot.policies.clone();
-    let write = Write { action: plan::rematch(&world.owner), flows: [].into() };
-    write.apply_to(&mut world.snapshot.policies);
+    name(&mut world, None);
+    let [_, plan] = looks(&world);
+    plan.rematch.unwrap().write().apply_to(&mut world.snapshot);
     assert_eq!(world.plan().writes.len(), 1);
     world.settle();
     assert_eq!(world.snapshot.policies, before);
@@ -81,7 +77,7 @@ fn a_limit_waits_until_the_queue_has_taken_in_the_overflow_mode() {
     let mut world = World::new();
     world.queue("work", Classic);
     world.backlog("work").ready = 100;
-    world.flow("f", work(json!({"limit": {"messages": 5, "overflow": "reject-publish"}})));
+    world.approved_flow("f", work(json!({"limit": {"messages": 5, "overflow": "reject-publish"}})));
     let first = world.plan();
     world.apply(&first);
 

@@ -1,6 +1,6 @@
 use flowexp::{
     model::{QueueType::*, Reason::*},
-    plan::{Mode, Patience},
+    plan::Mode,
 };
 use serde_json::{Value, json};
 
@@ -17,6 +17,8 @@ fn reject_publish_is_in_force_before_a_classic_queue_gets_its_limit() {
     world.queue("work", Classic);
     world.backlog("work").ready = 100;
     world.flow("f", limited(5, "reject-publish"));
+    assert_eq!(errors(&world.settle(), "f"), [ApprovalRequired]);
+    world.approved_flow("f", limited(5, "reject-publish"));
     let first = world.plan();
     world.apply(&first);
     assert_eq!(world.definition("work"), json!({"overflow": "reject-publish"}));
@@ -40,23 +42,23 @@ fn a_discarding_limit_below_the_backlog_waits_for_approval() {
 
 #[test]
 fn a_quorum_queue_is_not_believed_empty_on_a_stale_count() {
-    let (mut world, mut patience) = (World::new(), Patience::default());
+    let (mut world, mut timers) = (World::new(), new_timers());
     world.queue("work", Quorum);
     world.flow("f", limited(5, "drop-head"));
-    assert_eq!(errors(&world.settle_at(0, &mut patience), "f"), [Progressing]);
+    assert_eq!(errors(&world.settle_at(0, &mut timers), "f"), [Progressing]);
     world.backlog("work").ready = 100;
-    assert_eq!(errors(&world.settle_at(8, &mut patience), "f"), [ApprovalRequired]);
+    assert_eq!(errors(&world.settle_at(8, &mut timers), "f"), [ApprovalRequired]);
     assert_eq!(world.definition("work"), json!(null));
 }
 
 #[test]
 fn a_residue_keeps_the_route_until_a_count_newer_than_the_change_is_zero() {
-    let (mut world, mut patience) = (World::new(), Patience::default());
+    let (mut world, mut timers) = (World::new(), new_timers());
     world.queue("work", Quorum);
     world.flow("f", work(json!({})));
-    world.settle_at(0, &mut patience);
+    world.settle_at(0, &mut timers);
     world.set_mode("f", Mode::Deleting);
-    world.settle_at(10, &mut patience);
+    world.settle_at(10, &mut timers);
     let residue = json!({
         "dead-letter-exchange": "dlx", "dead-letter-strategy": "at-least-once",
         "overflow": "reject-publish",
@@ -66,10 +68,10 @@ fn a_residue_keeps_the_route_until_a_count_newer_than_the_change_is_zero() {
 
     world.flows.clear();
     world.backlog("work").held = 1;
-    world.settle_at(20, &mut patience);
+    world.settle_at(20, &mut timers);
     assert_eq!(world.definition("work"), residue);
     world.backlog("work").held = 0;
-    world.settle_at(21, &mut patience);
+    world.settle_at(21, &mut timers);
     assert_eq!(world.snapshot.policies, []);
 }
 
@@ -150,10 +152,10 @@ fn a_suspended_flows_broken_route_makes_no_other_write_a_withdrawal() {
     world.delete_exchange("dlx");
     let other = json!({"queues": {"names": ["new"]}, "deadLetter": {"exchange": "other"}});
     world.flow("g", work(other));
-    assert!(world.plan().withdraws);
+    assert!(world.plan().urgent.withdraws);
     world.set_mode("f", Mode::Suspended);
     let plan = world.plan();
-    assert!(!plan.writes.is_empty() && !plan.withdraws);
+    assert!(!plan.writes.is_empty() && !plan.urgent.withdraws);
 }
 
 #[test]
@@ -178,7 +180,7 @@ fn a_queue_that_falls_to_a_policy_above_its_other_flow_leaves_like_any_other() {
 }
 
 #[test]
-fn a_ttl_that_counts_on_at_least_once_is_not_put_on_the_old_broken_route() {
+fn a_ttl_moves_between_broken_routes_only_together_with_at_least_once() {
     let mut world = World::new();
     world.queue("work", Quorum);
     world.backlog("work").ready = 1;
@@ -187,7 +189,11 @@ fn a_ttl_that_counts_on_at_least_once_is_not_put_on_the_old_broken_route() {
     world.delete_exchange("dlx");
     world.flow("f", work(json!({"deadLetter": {"exchange": "next"}})));
     assert_eq!(errors(&world.settle(), "f"), [DeadLetterExchangeMissing]);
-    assert_eq!(world.definition("work")["message-ttl"], Value::Null);
+    let held = json!({
+        "message-ttl": 1000, "dead-letter-exchange": "next",
+        "dead-letter-strategy": "at-least-once", "overflow": "reject-publish",
+    });
+    assert_eq!(world.definition("work"), held);
 
     world.route("next", "dead");
     assert_eq!(errors(&world.settle(), "f"), []);

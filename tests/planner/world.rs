@@ -1,19 +1,29 @@
 //! A vhost and its flows, with the planner's writes applied as a broker would apply them.
 
-use std::time::{Duration, Instant};
+use std::{
+    sync::LazyLock,
+    time::{Duration, Instant},
+};
 
 use flowexp::{
     api::FlowExpirationSpec,
     model::*,
-    plan::{self, Flow, FlowId, Mode, Owner, Patience, Plan, Verdict},
+    plan::{self, Flow, FlowId, Mode, Owner, Plan, Rejections, Request, Timers, Verdict},
 };
 use serde_json::{Value, from_value, json};
+
+static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+
+pub fn new_timers() -> Timers {
+    Timers::new(*START)
+}
 
 #[derive(Clone, Debug)]
 pub struct World {
     pub owner: Owner,
     pub flows: Vec<Flow>,
     pub snapshot: Snapshot,
+    pub rejections: Rejections,
 }
 
 pub fn owner(secret: &str) -> Owner {
@@ -28,7 +38,8 @@ pub fn resource_spec(mut spec: Value) -> FlowExpirationSpec {
 impl World {
     /// It has the route `dlx` → `dead`, for any key.
     pub fn new() -> Self {
-        let mut world = Self { owner: owner("a"), flows: vec![], snapshot: Snapshot::default() };
+        let (flows, snapshot, rejections) = Default::default();
+        let mut world = Self { owner: owner("a"), flows, snapshot, rejections };
         world.route("dlx", "dead");
         world
     }
@@ -97,7 +108,23 @@ impl World {
     }
 
     pub fn plan(&self) -> Plan {
-        plan::plan(&self.owner, &self.flows, &self.snapshot, &Patience::default())
+        let mut matched = self.clone();
+        matched.snapshot.match_policies();
+        matched.plan_with(&Timers::all_elapsed())
+    }
+
+    /// The queues name whichever policies the test has given them.
+    pub fn plan_with(&self, timers: &Timers) -> Plan {
+        let Self { owner, flows, snapshot, rejections } = self;
+        plan::plan(Request { owner, flows, snapshot, timers, rejections })
+    }
+
+    /// Plans on a clock that stands at `seconds`, and keeps the timers running that it needs.
+    pub fn plan_at(&self, seconds: u64, timers: &mut Timers) -> Plan {
+        *timers = timers.at(*START + Duration::from_secs(seconds));
+        let plan = self.plan_with(timers);
+        timers.keep(&plan.timers);
+        plan
     }
 
     pub fn apply(&mut self, plan: &Plan) {
@@ -109,13 +136,9 @@ impl World {
         self.settle_by(Self::plan)
     }
 
-    /// The same on a clock that stands at `seconds`, with the doubts that `patience` has gathered.
-    pub fn settle_at(&mut self, seconds: u64, patience: &mut Patience) -> Plan {
-        static START: std::sync::LazyLock<Instant> = std::sync::LazyLock::new(Instant::now);
-        self.settle_by(|world| {
-            *patience = patience.at(*START + Duration::from_secs(seconds));
-            plan::plan(&world.owner, &world.flows, &world.snapshot, patience)
-        })
+    pub fn settle_at(&mut self, seconds: u64, timers: &mut Timers) -> Plan {
+        self.snapshot.match_policies();
+        self.settle_by(|world| world.plan_at(seconds, timers))
     }
 
     fn settle_by(&mut self, mut plan: impl FnMut(&Self) -> Plan) -> Plan {

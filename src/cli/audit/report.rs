@@ -52,16 +52,16 @@ impl<'a> AuditReport<'a> {
             };
             self.unchecked.extend((!self.unchecked.contains(&gap)).then_some(gap));
         }
-        queues.sort_unstable_by_key(|(standing, _)| &standing.queue.name);
-        self.queues.extend(queues.into_iter().map(|(standing, fates)| QueueView {
+        queues.sort_unstable_by_key(|(effective, _)| &effective.queue.name);
+        self.queues.extend(queues.into_iter().map(|(effective, fates)| QueueView {
             vhost,
-            name: &standing.queue.name,
-            kind: standing.queue.kind,
-            policy: standing.policy().map(|policy| policy.name.as_str()),
-            operator_policy: standing.operator_policy.map(|policy| policy.name.as_str()),
-            backlog: standing.queue.backlog,
-            settings: SettingsView::from(&standing.settings),
-            routes: RouteView::all(&fates, &standing.settings),
+            name: &effective.queue.name,
+            kind: effective.queue.kind,
+            policy: effective.policy().map(|policy| policy.name.as_str()),
+            operator_policy: effective.operator_policy.map(|policy| policy.name.as_str()),
+            backlog: effective.queue.backlog,
+            settings: SettingsView::from(&effective.settings),
+            routes: RouteView::all(&fates, &effective.settings),
         }));
     }
 }

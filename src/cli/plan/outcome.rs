@@ -7,16 +7,16 @@ use serde::Serialize;
 use super::metrics::{Metric, Watched};
 use crate::{
     api::FlowExpiration,
-    audit::{self, Fate, Fates, Gap, Topology},
+    audit::{self, Fates, Gap, Topology},
     cli::{
         units::Unit,
         view::{RouteView, SettingsView},
     },
     model::{
-        Backlog, Definition, Finding, Millis, Policy, QueueType, Reason, Severity, Source,
-        Standing, key, listed,
+        Backlog, Definition, EffectivePolicy, Fate, Finding, Millis, Policy, QueueType, Reason,
+        Severity, Source, Write, key, listed,
     },
-    plan::{self, Flow, FlowId, Mode, Plan, QueuePlan, Verdict, WriteAction},
+    plan::{self, Flow, FlowId, Mode, Plan, QueuePlan, Verdict},
 };
 
 #[derive(Default, Serialize)]
@@ -103,17 +103,18 @@ impl PlanReport {
             self.add_flow(topology, flow, resource, verdict, writing.contains(&flow.id));
         }
 
-        let standings = Standing::of_all(&after);
-        let standings: HashMap<_, _> = standings.iter().map(|s| (&s.queue.name, s)).collect();
+        let effective_policies = EffectivePolicy::of_all(&after);
+        let effective_policies: HashMap<_, _> =
+            effective_policies.iter().map(|s| (&s.queue.name, s)).collect();
         let today = audit::fates(topology);
         let today: HashMap<_, _> = today.iter().map(|(s, fates)| (&s.queue.name, fates)).collect();
         for queue in &plan.queues {
             let ours = queue.flows.iter().any(|id| unit.given.contains(id));
-            if let Some(standing) =
-                standings.get(&queue.name).filter(|_| ours || queue.before != queue.after)
+            if let Some(effective) =
+                effective_policies.get(&queue.name).filter(|_| ours || queue.before != queue.after)
             {
                 let fates = today.get(&queue.name).copied();
-                self.queues.push(QueueView::new(topology, queue, standing, fates));
+                self.queues.push(QueueView::new(topology, queue, effective, fates));
                 self.findings.extend(queue.passing_findings.iter().flatten().cloned());
             }
         }
@@ -134,13 +135,27 @@ impl PlanReport {
             _ if flow.mode == Mode::Suspended => "suspended",
             true if writes => "applied",
             true => "unchanged",
-            false if errors().all(|error| error.reason == Reason::ApprovalRequired) => "held",
+            false
+                if errors().all(|error| {
+                    matches!(error.reason, Reason::ApprovalRequired | Reason::BacklogUnknown)
+                }) =>
+            {
+                "held"
+            }
             false if errors().all(|error| topology.hides(error.reason)) => "unchecked",
             false => "refused",
         };
+        let held = topology.snapshot.queues.iter().take_while(|_| outcome == "held");
+        let backlogs: HashMap<_, _> =
+            held.filter_map(|it| Some((it.name.as_str(), it.backlog?))).collect();
         self.findings.extend(verdict.findings.iter().map(|finding| {
             let mut finding = finding.clone();
             finding.message = format!("{}: {}", flow.id, finding.message);
+            if let Some(backlog) = finding.queue.as_deref().and_then(|queue| backlogs.get(queue))
+                && finding.reason == Reason::ApprovalRequired
+            {
+                finding.message += &format!(". It holds {} messages", backlog.total());
+            }
             if finding.is_error() && topology.hides(finding.reason) {
                 finding.severity = Severity::Warning;
                 finding.message += ". The source is incomplete, so the broker may have that route";
@@ -167,13 +182,13 @@ impl PlanReport {
         }
         let named = |name: &dyn ToString| Named { name: name.to_string() };
         self.declarations.extend(plan.declarations.iter().map(|d| at(vhost, named(&d.object))));
-        self.writes.extend(plan.writes.iter().map(|write| match &write.action {
-            WriteAction::Put(policy) => at(vhost, WriteView::Put(policy.clone())),
-            WriteAction::Delete(name) => at(vhost, WriteView::Delete(named(name))),
+        self.writes.extend(plan.writes.iter().map(|planned| match planned.write() {
+            Write::PutPolicy(policy) => at(vhost, WriteView::Put(policy.clone())),
+            deletion => at(vhost, WriteView::Delete(named(&deletion.name()))),
         }));
         let [before, after] = [before, after]
             .map(|all| all.iter().map(|policy| (&policy.name, policy)).collect::<HashMap<_, _>>());
-        let written = plan.writes.iter().map(|write| write.action.policy_name().to_owned());
+        let written = plan.writes.iter().map(|planned| planned.write().name().to_owned());
         for name in written.collect::<BTreeSet<_>>() {
             match (before.get(&name), after.get(&name)) {
                 (old, new) if old == new => {}
@@ -210,7 +225,12 @@ impl PlanReport {
 }
 
 impl QueueView {
-    fn new(topology: &Topology, plan: &QueuePlan, after: &Standing, today: Option<&Fates>) -> Self {
+    fn new(
+        topology: &Topology,
+        plan: &QueuePlan,
+        after: &EffectivePolicy,
+        today: Option<&Fates>,
+    ) -> Self {
         let fates = plan.proofs.iter().map(|(cause, proof)| match proof {
             Err(failure) if topology.hides(failure.reason()) => (*cause, Fate::Unchecked),
             proof => (*cause, Fate::of(proof.clone(), &plan.after)),
@@ -237,14 +257,14 @@ impl QueueView {
     }
 }
 
-fn ttl_levels(standing: &Standing) -> Option<String> {
+fn ttl_levels(effective: &EffectivePolicy) -> Option<String> {
     let by_policy = |policy: Option<&Policy>| policy?.definition.number(key::MESSAGE_TTL);
     let given = [
-        (Source::Policy, by_policy(standing.policy())),
-        (Source::OperatorPolicy, by_policy(standing.operator_policy)),
-        (Source::Argument, standing.queue.arguments.number("x-message-ttl")),
+        (Source::Policy, by_policy(effective.policy())),
+        (Source::OperatorPolicy, by_policy(effective.operator_policy)),
+        (Source::Argument, effective.queue.arguments.number("x-message-ttl")),
     ];
-    let (ttl, expires) = (standing.settings.message_ttl, standing.settings.expires);
+    let (ttl, expires) = (effective.settings.message_ttl, effective.settings.expires);
     let mut sentences = Vec::new();
     if let Some(ttl) = ttl {
         let losers = given.into_iter().filter(|(source, _)| *source != ttl.source);

@@ -28,7 +28,7 @@ impl Report for PlanReport {
         for flow in self.flows.iter().filter(|flow| flow.outcome == "held") {
             let (name, namespace, token) = (&flow.name, &flow.namespace, &flow.approval_token);
             page.paragraph(
-                &format!("To let {namespace}/{name} destroy those messages:"),
+                &format!("To let {namespace}/{name} go ahead all the same:"),
                 Tone::Plain,
             );
             let annotation = format!("{APPROVE_ANNOTATION}={token}");

@@ -11,16 +11,16 @@ use crate::{
 pub const MAX_PATTERN_BYTES: usize = 1024;
 
 /// No member holds this anywhere but at its start: users' patterns are checked, names escaped.
-pub(super) const TAG_START: &str = "(?#";
+const TAG_START: &str = "(?#";
 
 /// Why a member is there. The broker keeps it, so ownership survives the loss of all status.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Tag {
     Flow(FlowId),
     /// The queue has left this flow, and keeps its route until it is empty.
-    Left(FlowId),
-    /// flowexp declared the queue, and shields it from broad policies.
-    Kept,
+    Draining(FlowId),
+    /// The queue holds dead letters or retries, and is kept from broad policies and flows.
+    Shield,
     /// Someone else edited it in.
     Stray,
 }
@@ -28,16 +28,20 @@ pub enum Tag {
 impl Tag {
     pub fn flow(&self) -> Option<&FlowId> {
         match self {
-            Self::Flow(id) | Self::Left(id) => Some(id),
-            Self::Kept | Self::Stray => None,
+            Self::Flow(id) | Self::Draining(id) => Some(id),
+            Self::Shield | Self::Stray => None,
         }
+    }
+
+    pub fn is_draining(&self) -> bool {
+        matches!(self, Self::Draining(_))
     }
 
     fn parse(text: &str) -> Option<Self> {
         let id = |text: &str| text.split_once('/').map(|(space, name)| FlowId::new(space, name));
         match text.strip_prefix("left:") {
-            Some(rest) => id(rest).map(Self::Left),
-            None if text == "kept" => Some(Self::Kept),
+            Some(rest) => id(rest).map(Self::Draining),
+            None if text == "kept" => Some(Self::Shield),
             None => id(text).map(Self::Flow),
         }
     }
@@ -56,6 +60,15 @@ impl Member {
 
     pub fn is_by_name(&self) -> bool {
         self.pattern.ends_with(r"\z")
+    }
+
+    pub fn names(&self, queue: &str) -> bool {
+        self.pattern == Pattern::exactly(queue).as_str()
+    }
+
+    /// Whether it takes its queues for `flow`.
+    pub fn is_of(&self, flow: &FlowId) -> bool {
+        matches!(&self.tag, Tag::Flow(id) if id == flow)
     }
 
     pub fn join<'a>(members: impl IntoIterator<Item = &'a Self>) -> String {
@@ -92,8 +105,8 @@ impl fmt::Display for Member {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.tag {
             Tag::Flow(id) => write!(f, "{TAG_START}{id})")?,
-            Tag::Left(id) => write!(f, "{TAG_START}left:{id})")?,
-            Tag::Kept => write!(f, "{TAG_START}kept)")?,
+            Tag::Draining(id) => write!(f, "{TAG_START}left:{id})")?,
+            Tag::Shield => write!(f, "{TAG_START}kept)")?,
             Tag::Stray => {}
         }
         f.write_str(&self.pattern)

@@ -10,5 +10,5 @@ mod writes;
 
 pub use member::{MAX_PATTERN_BYTES, Member, Tag, fits_in_a_policy};
 pub use stored::{Shard, Stored};
-pub use terms::Terms;
-pub use writes::{Wanted, Write, WriteAction, rematch, writes};
+pub use terms::{Terms, filled};
+pub use writes::{Proposal, Wanted, rematch, writes};

@@ -2,10 +2,10 @@
 
 use std::collections::HashSet;
 
-use super::{Member, Tag, Terms, member::TAG_START};
+use super::{Member, Tag, Terms};
 use crate::{
     model::Policy,
-    plan::{Flow, FlowId, Mode, Owner, owner::POLICY_PREFIX},
+    plan::{FlowId, Mode, Owner, Request},
 };
 
 /// Amazon MQ adds these to every policy. They are no edit to undo.
@@ -32,54 +32,64 @@ impl<'a> Shard<'a> {
         Self { policy, terms, members: Member::split(&policy.pattern) }
     }
 
+    pub fn has_whole_priority(&self) -> bool {
+        self.terms.priority == self.terms.priority.rounded_up()
+    }
+
     /// Its name without the number.
     pub fn stem(&self) -> &'a str {
         self.policy.name.rsplit_once('-').map_or("", |(stem, _)| stem)
     }
 }
 
-impl Policy {
-    /// Whether some installation of flowexp wrote it.
-    pub fn is_managed(&self) -> bool {
-        self.name.starts_with(POLICY_PREFIX) && self.pattern.starts_with(TAG_START)
-    }
-}
-
 pub struct Stored<'a> {
     pub shards: Vec<Shard<'a>>,
-    pub foreign: Vec<&'a Policy>,
+    /// The flows whose members no known spec accounts for: they are retained, or this operator does
+    /// not see them. Like foreign policies those members are inherited from, and can shadow.
+    pub retained_flows: HashSet<FlowId>,
+    /// Each of those members as a policy of its own.
+    retained: Vec<Policy>,
+    others: Vec<&'a Policy>,
 }
 
 impl<'a> Stored<'a> {
-    pub fn read(owner: &Owner, policies: &'a [Policy]) -> Self {
-        let (mut own, foreign): (Vec<_>, _) =
-            policies.iter().partition(|policy| owner.owns(&policy.name));
+    pub fn read(request: Request<'a>) -> Self {
+        let Request { owner, flows, snapshot, .. } = request;
+        let (mut own, others): (Vec<_>, _) =
+            snapshot.policies.iter().partition(|policy| owner.owns(&policy.name));
         own.sort_by_key(|policy| &policy.name);
-        Self { shards: own.into_iter().map(|policy| Shard::read(owner, policy)).collect(), foreign }
-    }
+        let shards: Vec<_> = own.into_iter().map(|policy| Shard::read(owner, policy)).collect();
 
-    pub fn members(&self) -> impl Iterator<Item = (&Shard<'a>, &Member)> {
-        self.shards.iter().flat_map(|shard| shard.members.iter().map(move |member| (shard, member)))
-    }
-
-    /// The members that no known spec accounts for, each as a policy of its own.
-    ///
-    /// They are retained, or of a flow that this operator does not see. Like foreign policies
-    /// they are inherited from, can shadow, and are never changed.
-    pub fn strangers(&self, flows: &[Flow]) -> Vec<(&FlowId, Policy)> {
         let accounted = flows.iter().filter(|flow| match flow.mode {
             Mode::Active => flow.applied.is_some() || flow.wanted.is_ok(),
             Mode::Suspended => flow.applied.is_some(),
             Mode::Deleting => true,
         });
         let accounted: HashSet<_> = accounted.map(|flow| &flow.id).collect();
-        self.members()
-            .filter_map(|(shard, member)| match &member.tag {
-                Tag::Flow(id) if !accounted.contains(id) => {
-                    Some((id, Policy { pattern: member.pattern.clone(), ..shard.policy.clone() }))
+        let (mut retained_flows, mut retained) = (HashSet::new(), Vec::new());
+        for shard in &shards {
+            for member in &shard.members {
+                if let Tag::Flow(id) = &member.tag
+                    && !accounted.contains(id)
+                {
+                    retained_flows.insert(id.clone());
+                    retained.push(Policy { pattern: member.to_string(), ..shard.policy.clone() });
                 }
-                _ => None,
-            })
-            .collect()
+            }
+        }
+        Self { shards, retained_flows, retained, others }
+    }
+
+    pub fn members(&self) -> impl Iterator<Item = (&Shard<'a>, &Member)> {
+        self.shards.iter().flat_map(|shard| shard.members.iter().map(move |member| (shard, member)))
+    }
+
+    pub fn is_retained(&self, member: &Member) -> bool {
+        matches!(&member.tag, Tag::Flow(id) if self.retained_flows.contains(id))
+    }
+
+    /// The policies of others, and the retained members.
+    pub fn foreign(&self) -> impl Iterator<Item = &Policy> {
+        self.others.iter().copied().chain(&self.retained)
     }
 }

@@ -4,8 +4,8 @@ use std::fmt::Write;
 
 use super::Member;
 use crate::{
-    model::{ApplyTo, Definition, Millis, Policy, Priority, key},
-    plan::{Owner, short_hash},
+    model::{ApplyTo, Definition, Millis, Overflow, Policy, Priority, key},
+    plan::{Owner, Strategy, short_hash},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize)]
@@ -51,4 +51,14 @@ impl Terms {
         let Self { apply_to, priority, definition } = self.clone();
         Policy { name: name.into(), pattern: Member::join(members), apply_to, priority, definition }
     }
+}
+
+/// The broker refuses an empty definition, so one gets a key that changes nothing.
+pub fn filled(definition: &Definition, apply_to: ApplyTo) -> Definition {
+    let filler = match apply_to {
+        _ if !definition.is_empty() => return definition.clone(),
+        ApplyTo::QuorumQueues => (key::DEAD_LETTER_STRATEGY, <&str>::from(Strategy::AtMostOnce)),
+        _ => (key::OVERFLOW, <&str>::from(Overflow::DropHead)),
+    };
+    Definition::from_iter([filler])
 }

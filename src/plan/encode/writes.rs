@@ -5,10 +5,10 @@ use std::{
     collections::{BTreeMap, BTreeSet, HashMap, HashSet},
 };
 
-use super::{MAX_PATTERN_BYTES, Member, Shard, Stored, Tag, Terms};
+use super::{MAX_PATTERN_BYTES, Member, Shard, Stored, Tag, Terms, filled};
 use crate::{
-    model::{ApplyTo, Definition, Overflow, Pattern, Policy, Priority, key},
-    plan::{FlowId, Owner},
+    model::{ApplyTo, Definition, Pattern, Policy, Priority, Write},
+    plan::{FlowId, Owner, Request},
 };
 
 /// The members that should be on the broker.
@@ -26,6 +26,17 @@ impl Wanted<'_> {
         self.groups.entry((terms, alone)).or_default().insert(member);
     }
 
+    /// Release 0.1.0 wrote halves, which common clients cannot read. Carried members move too.
+    fn round_priorities(&mut self, stored: &Stored) {
+        for (shard, member) in stored.members().filter(|(shard, _)| !shard.has_whole_priority()) {
+            if self.carries(member) {
+                let terms =
+                    Terms { priority: shard.terms.priority.rounded_up(), ..shard.terms.clone() };
+                self.add(terms, member.clone(), member.is_by_name());
+            }
+        }
+    }
+
     /// A piece of someone's edit that is no pattern on its own would break the whole policy.
     fn carries(&self, member: &Member) -> bool {
         matches!(&member.tag, Tag::Flow(id) if self.carried.contains(id))
@@ -33,47 +44,22 @@ impl Wanted<'_> {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Write {
-    pub action: WriteAction,
+/// A write that the gate has not seen yet.
+pub struct Proposal {
+    pub write: Write,
     /// The flows whose members it adds, removes or restores.
     pub flows: BTreeSet<FlowId>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum WriteAction {
-    Put(Policy),
-    Delete(String),
-}
-
-impl WriteAction {
-    pub fn policy_name(&self) -> &str {
-        match self {
-            Self::Put(policy) => &policy.name,
-            Self::Delete(name) => name,
-        }
-    }
-}
-
-impl Write {
-    /// Does to a list of policies what the broker would do.
-    pub fn apply_to(&self, policies: &mut Vec<Policy>) {
-        policies.retain(|policy| policy.name != self.action.policy_name());
-        if let WriteAction::Put(policy) = &self.action {
-            policies.push(policy.clone());
-        }
-    }
-}
-
 /// Makes the broker match every queue against its policies again, which only a change does. The
 /// policy matches no queue, and the next plan deletes it as a stray.
-pub fn rematch(owner: &Owner) -> WriteAction {
-    WriteAction::Put(Policy {
+pub fn rematch(owner: &Owner) -> Write {
+    Write::PutPolicy(Policy {
         name: format!("{}rematch", owner.policy_prefix()),
         pattern: r"^\z".into(),
         apply_to: ApplyTo::ClassicQueues,
         priority: Priority::default(),
-        definition: Definition::from_iter([(key::OVERFLOW, <&str>::from(Overflow::DropHead))]),
+        definition: filled(&Definition::default(), ApplyTo::ClassicQueues),
     })
 }
 
@@ -102,31 +88,31 @@ impl<'a> Draft<'a> {
         Self { staying, going, restored, bytes: shard.policy.pattern.len() + 1, ..empty }
     }
 
-    fn addition(&self) -> Option<Write> {
+    fn addition(&self) -> Option<Proposal> {
         let changed = if self.restored { &self.staying[..] } else { &[] };
         (self.restored || !self.coming.is_empty()).then(|| {
             // A stray part has no tag to set it off, so it can only come first.
             let all = self.going.iter().chain(&self.staying).chain(&self.coming).copied();
-            let action = WriteAction::Put(self.terms.policy(&self.name, all));
-            Write { action, flows: flows_of(changed.iter().chain(&self.coming)) }
+            let write = Write::PutPolicy(self.terms.policy(&self.name, all));
+            Proposal { write, flows: flows_of(changed.iter().chain(&self.coming)) }
         })
     }
 
-    fn removal(&self) -> Option<Write> {
+    fn removal(&self) -> Option<Proposal> {
         (!self.going.is_empty()).then(|| {
             let rest: Vec<_> = self.staying.iter().chain(&self.coming).copied().collect();
-            let action = if rest.is_empty() {
-                WriteAction::Delete(self.name.clone())
+            let write = if rest.is_empty() {
+                Write::DeletePolicy(self.name.clone())
             } else {
-                WriteAction::Put(self.terms.policy(&self.name, rest))
+                Write::PutPolicy(self.terms.policy(&self.name, rest))
             };
-            Write { action, flows: flows_of(&self.going) }
+            Proposal { write, flows: flows_of(&self.going) }
         })
     }
 
     /// A dead-letter queue is shielded before anything is sent to it.
     fn urgency(&self) -> (bool, Priority) {
-        (self.coming.iter().any(|member| member.tag == Tag::Kept), self.terms.priority)
+        (self.coming.iter().any(|member| member.tag == Tag::Shield), self.terms.priority)
     }
 }
 
@@ -137,12 +123,24 @@ fn flows_of<'a>(members: impl IntoIterator<Item = &'a &'a Member>) -> BTreeSet<F
 /// All additions, the highest priority first; then all removals, the lowest first.
 ///
 /// In that order a queue is only ever under its old winner or its new one: it is never bare, and
-/// never falls to a member that either of them hides.
-pub fn writes(owner: &Owner, stored: &Stored, wanted: Wanted) -> Vec<Write> {
+/// never falls to a member that either of them hides. With `only`, members with other tags are
+/// neither added nor removed.
+pub fn writes(
+    request: Request,
+    stored: &Stored,
+    mut wanted: Wanted,
+    only: Option<&HashSet<Tag>>,
+) -> Vec<Proposal> {
+    let is_in_scope = |member: &Member| only.is_none_or(|tags| tags.contains(&member.tag));
+    wanted.round_priorities(stored);
+    let stays = |shard: &Shard, member: &Member| {
+        !is_in_scope(member) && Pattern::new(&member.pattern).is_ok()
+            || shard.has_whole_priority() && wanted.carries(member)
+    };
     let mut groups: BTreeMap<_, _> = (wanted.groups.iter())
         .map(|((terms, alone), members)| {
             let unplaced: BTreeSet<_> = members.iter().collect();
-            (terms.stem(owner, alone.as_ref()), (terms, unplaced, Vec::new()))
+            (terms.stem(request.owner, alone.as_ref()), (terms, unplaced, Vec::new()))
         })
         .collect();
 
@@ -150,13 +148,13 @@ pub fn writes(owner: &Owner, stored: &Stored, wanted: Wanted) -> Vec<Write> {
     for shard in &stored.shards {
         match groups.get_mut(shard.stem()) {
             Some((terms, unplaced, shards)) => shards.push(Draft::of(shard, terms, |member| {
-                unplaced.remove(member) || wanted.carries(member)
+                unplaced.remove(member) || stays(shard, member)
             })),
-            None => drafts.push(Draft::of(shard, &shard.terms, |member| wanted.carries(member))),
+            None => drafts.push(Draft::of(shard, &shard.terms, |member| stays(shard, member))),
         }
     }
     for (stem, (terms, unplaced, mut shards)) in groups {
-        for member in unplaced {
+        for member in unplaced.into_iter().filter(|member| is_in_scope(member)) {
             place(member, &stem, terms, &mut shards);
         }
         drafts.append(&mut shards);
@@ -166,6 +164,12 @@ pub fn writes(owner: &Owner, stored: &Stored, wanted: Wanted) -> Vec<Write> {
     let mut writes: Vec<_> = drafts.iter().filter_map(Draft::addition).collect();
     drafts.sort_by_key(|draft| draft.terms.priority);
     writes.extend(drafts.iter().filter_map(Draft::removal));
+    for proposal in &mut writes {
+        // A stored policy may have a key that the broker would not take again.
+        if let Write::PutPolicy(policy) = &mut proposal.write {
+            policy.definition = filled(&request.writable(&policy.definition), policy.apply_to);
+        }
+    }
     writes
 }
 

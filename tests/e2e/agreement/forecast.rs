@@ -9,20 +9,22 @@ use super::{Checked, generate::ORIGIN, site::ENTRANCE};
 pub struct Forecast<'a> {
     snapshot: &'a Snapshot,
     router: Router<'a>,
+    senders: Senders<'a>,
     settings: HashMap<&'a str, Settings>,
 }
 
 impl<'a> Forecast<'a> {
     /// Fails if the broker names a policy that the model does not rank first, or tied for first.
     pub fn of(snapshot: &'a Snapshot) -> Checked<Self> {
-        let mut settings = HashMap::new();
-        for standing in Standing::of_all(snapshot) {
-            let (queue, winner) = (standing.queue, standing.policy().map(|policy| &policy.name));
+        let (mut settings, mut senders) = (HashMap::new(), Senders::default());
+        for effective in EffectivePolicy::of_all(snapshot) {
+            let (queue, winner) = (effective.queue, effective.policy().map(|policy| &policy.name));
             ensure!(winner == queue.policy.as_ref(), "{winner:?} should win on {queue:?}");
-            settings.insert(&*queue.name, standing.settings);
+            senders.add(queue, effective.policy().map(|policy| &policy.definition));
+            settings.insert(&*queue.name, effective.settings);
         }
         ensure!(settings.contains_key(ORIGIN), "the origin is not listed");
-        Ok(Self { snapshot, router: Router::new(snapshot), settings })
+        Ok(Self { snapshot, router: Router::new(snapshot), senders, settings })
     }
 
     pub fn settings(&self) -> &Settings {
@@ -97,11 +99,10 @@ impl<'a> Forecast<'a> {
     }
 
     fn prove(&self, settings: &Settings, cause: Cause, to: Option<&str>) -> Proof {
-        let settings_of = |queue: &Queue| self.settings[&*queue.name].clone();
-        let prover = Prover { router: &self.router, settings_of: &settings_of };
-        let origin = self.router.queue(ORIGIN).expect("a declared queue");
-        let open = OpenRoutes::default().find(prover, origin, settings, cause, to);
-        open.map_or_else(|| prover.prove(origin, settings, cause, to), Ok)
+        let settings_of = |queue: &Queue| [self.settings[&*queue.name].clone()].into();
+        let prover =
+            Prover { router: &self.router, senders: &self.senders, settings_of: &settings_of };
+        prover.prove(self.router.queue(ORIGIN).expect("a declared queue"), settings, cause, to)
     }
 }
 

@@ -1,0 +1,81 @@
+//! The fewest members that give every queue its definition.
+
+use std::collections::BTreeMap;
+
+use super::{
+    Mode,
+    covers::priority_over,
+    decision::Decision,
+    encode::{Member, Tag, Terms, Wanted, filled},
+    queue::QueueDecision,
+};
+use crate::model::{ApplyTo, Definition, Priority};
+
+/// The queues that the gate does not let change, each with its cause.
+pub type Held = BTreeMap<String, String>;
+
+pub fn members<'a>(decision: &Decision<'a>, held: &Held) -> Wanted<'a> {
+    let input = decision.input;
+    let mut wanted = Wanted::default();
+    let suspended = input.request.flows.iter().filter(|flow| flow.mode == Mode::Suspended);
+    wanted.carried.extend(suspended.map(|flow| &flow.id).chain(&input.stored.retained_flows));
+
+    for (kind, cover) in decision.covers.all() {
+        let (priority, definition) = (cover.priority, cover.definition.clone());
+        let terms = Terms { apply_to: ApplyTo::only(kind), priority, definition };
+        wanted.add(terms, cover.member.clone(), cover.may_share);
+    }
+    for queue in decision.existing().filter(|queue| !queue.is_left_alone()) {
+        let (name, apply_to) = (&queue.queue.queue.name, ApplyTo::only(queue.queue.queue.kind));
+        let next = if held.contains_key(name) { queue.current.definition() } else { queue.next() };
+        if let Some(priority) = priority(decision, queue, next) {
+            let terms = Terms { apply_to, priority, definition: filled(next, apply_to) };
+            wanted.add(terms, Member::by_name(tag(queue), name), true);
+        }
+    }
+    wanted
+}
+
+/// Why the queue has a member of its own, if it gets one.
+pub fn tag(queue: &QueueDecision) -> Tag {
+    let is_shield = queue.layers.is_shielded || queue.transition.is_shield;
+    match (queue.layers.top(), queue.current.tag().and_then(Tag::flow)) {
+        (Some(top), _) => Tag::Flow(top.flow.id.clone()),
+        (None, Some(flow)) if !is_shield => Tag::Draining(flow.clone()),
+        (None, _) => Tag::Shield,
+    }
+}
+
+/// The priority of the queue's own member. `None` if it needs none.
+fn priority(decision: &Decision, queue: &QueueDecision, next: &Definition) -> Option<Priority> {
+    let layers = &queue.layers;
+    let mut covers = decision.covers.on(decision.input, queue.queue);
+    covers.retain(|cover| layers.base.is_none_or(|base| cover.priority > base.priority));
+    let lowest = match (layers.top(), layers.base) {
+        (Some(top), _) => top.priority(),
+        (None, _) if covers.is_empty() && needs_no_policy(decision, queue, next) => return None,
+        // Two owners' draining routes would otherwise climb over each other for ever.
+        (None, Some(base)) if Member::split(&base.pattern)[0].tag.is_draining() => {
+            base.priority.rounded_up()
+        }
+        // Just above the foreign policy, so that flows outrank it.
+        (None, Some(base)) => base.priority.next(),
+        (None, None) => covers.first().map_or(Priority(0.0), |cover| cover.priority),
+    };
+    let written = filled(next, ApplyTo::only(queue.queue.queue.kind));
+    // An exception keeps its queue out of a tie between the flow and a foreign policy.
+    let tie = layers.shadow.map(|shadow| shadow.priority).filter(|_| layers.outranking().is_none());
+    let is_above_tie =
+        |tie: &Priority| queue.queue.stored.iter().any(|(it, _)| it.terms.priority > *tie);
+    let lowest = tie.filter(is_above_tie).map_or(lowest, Priority::next);
+    let priority = priority_over(&covers, queue, &written, lowest)?;
+    // An exception must not reach a policy that outranks its flow.
+    layers.outranking().is_none_or(|shadow| priority < shadow.priority).then_some(priority)
+}
+
+/// Whether the queue has `next` without flowexp, but for keys that no new policy may have.
+fn needs_no_policy(decision: &Decision, queue: &QueueDecision, next: &Definition) -> bool {
+    let request = decision.input.request;
+    let base = queue.layers.base.map(|base| request.writable(&base.definition));
+    base.unwrap_or_default() == request.writable(next)
+}

@@ -1,0 +1,63 @@
+//! What the three stages come to for one queue.
+
+use super::{
+    current::Current,
+    layers::{FlowFinding, Layers},
+    promise::Proven,
+    transition::Transition,
+};
+use crate::{
+    model::{ApplyTo, Definition, QueueType},
+    plan::{Mode, encode::filled, input::QueueInput},
+};
+
+pub struct QueueDecision<'a> {
+    pub queue: &'a QueueInput<'a>,
+    pub current: Current<'a>,
+    pub layers: Layers<'a>,
+    pub proven: Proven,
+    pub transition: Transition,
+    /// Whether a killing setting that is in force now is being withdrawn.
+    pub withdraws: bool,
+    /// Whether the change ends a loss that the queue has now.
+    pub is_urgent: bool,
+}
+
+impl QueueDecision<'_> {
+    /// The definition to write now.
+    pub fn next(&self) -> &Definition {
+        self.transition.intermediate.as_ref().unwrap_or(&self.transition.target)
+    }
+
+    pub fn findings(&self) -> impl Iterator<Item = &FlowFinding> {
+        self.layers.findings.iter().chain(&self.proven.findings).chain(&self.transition.findings)
+    }
+
+    pub fn errors(&self) -> impl Iterator<Item = &FlowFinding> {
+        self.findings().filter(|(_, finding)| finding.is_error())
+    }
+
+    /// Whether the queue has its target, and the broker says so too.
+    pub fn is_in_force(&self) -> bool {
+        let queue = &self.queue.queue;
+        self.transition.intermediate.is_none()
+            && has_already(&self.current, &self.transition.target, queue.kind)
+            && queue.policy.as_ref().is_some_and(|named| self.current.includes(named))
+    }
+
+    /// A suspended flow's queue, unless another's member must be replaced on it.
+    pub fn is_left_alone(&self) -> bool {
+        self.layers.top().filter(|top| top.flow.mode == Mode::Suspended).is_some_and(|top| {
+            let mut members = self.queue.stored.iter().map(|(_, member)| member);
+            !members.any(|member| member.is_by_name() && !member.is_of(&top.flow.id))
+        })
+    }
+}
+
+/// Whether the queue has `definition` whichever way ties fall.
+pub fn has_already(current: &Current, definition: &Definition, kind: QueueType) -> bool {
+    current.definitions().all(|now| {
+        now == definition
+            || definition.is_empty() && *now == filled(definition, ApplyTo::only(kind))
+    })
+}
