@@ -7,5 +7,6 @@ mod inputs;
 mod kit;
 mod mutation;
 mod output;
+mod patterns;
 mod plan;
 mod validate;

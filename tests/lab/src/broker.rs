@@ -11,7 +11,7 @@ use crate::{BrokerOptions, Reply, Version, Vhost, free_port, http, unique};
 /// The way to a broker. [`Broker::shared`] and [`PrivateBroker`](crate::PrivateBroker) start one.
 #[derive(Clone, Debug)]
 pub struct Broker {
-    version: Version,
+    pub(crate) version: Version,
     path_prefix: &'static str,
     pub(crate) ports: Ports,
 }
@@ -141,6 +141,16 @@ impl Broker {
             request = request.json(&body);
         }
         http::send(request).await.expect("reach the broker")
+    }
+
+    /// Enables every stable feature flag, as a newer release demands of the data that it takes over.
+    pub(crate) async fn enable_feature_flags(&self) {
+        for flag in http::elements(&self.get(&["feature-flags"]).await) {
+            if flag["state"] == "disabled" && flag["stability"] == "stable" {
+                let name = flag["name"].as_str().expect("a flag's name");
+                self.put(&["feature-flags", name, "enable"], json!({})).await;
+            }
+        }
     }
 
     pub(crate) fn request(&self, method: Method, path: &[&str]) -> RequestBuilder {

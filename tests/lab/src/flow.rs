@@ -60,6 +60,18 @@ impl Flow {
         self.call(Method::PATCH, patch).await;
     }
 
+    /// Merges `changes` into its metadata, such as its finalizers.
+    pub async fn edit_metadata(&self, changes: Value) {
+        self.call(Method::PATCH, json!({"metadata": changes})).await;
+    }
+
+    /// Merges `changes` into its status, as another release of the operator might.
+    pub async fn try_edit_status(&self, changes: Value) -> Result<(), String> {
+        let (path, patch) = (format!("{}/status", self.path), json!({"status": changes}));
+        let reply = self.namespace.cluster().call(Method::PATCH, &path, patch).await;
+        reply.is_success().then_some(()).ok_or(reply.body)
+    }
+
     /// Asks for its deletion. [`gone`](Self::gone) waits for it.
     pub async fn delete(&self) {
         self.call(Method::DELETE, Value::Null).await;

@@ -109,6 +109,21 @@ impl PrivateBroker {
         self.restart().await;
     }
 
+    /// Restarts it as `version` on the same data, with `config` added to `rabbitmq.conf`.
+    pub async fn upgrade(&mut self, version: Version, config: &str) {
+        self.enable_feature_flags().await;
+        let home = self.folder.path();
+        let before = fs::read_to_string(home.join("rabbitmq.conf")).expect("read rabbitmq.conf");
+        write(home, "rabbitmq.conf", &format!("{before}{config}\n"));
+
+        let prefix = version.package().prefix().await;
+        let settings = self.command.get_envs().filter(|(name, _)| *name != "PATH");
+        let mut command = server(&prefix, home);
+        command.envs(settings.filter_map(|(name, value)| Some((name, value?))));
+        (self.command, self.broker.version) = (command, version);
+        self.restart().await;
+    }
+
     /// Its Erlang node name.
     pub fn node_name(&self) -> &str {
         &self.name
@@ -136,11 +151,8 @@ impl PrivateBroker {
         let cookie = write(home, ".erlang.cookie", &COOKIE);
         fs::set_permissions(cookie, fs::Permissions::from_mode(0o400)).expect("hide the cookie");
 
-        let mut command = Command::new(prefix.join("lib/rabbitmq/sbin/rabbitmq-server"));
+        let mut command = server(&prefix, home);
         command
-            .env_clear()
-            .current_dir(home)
-            .env("PATH", path_with(prefix.join("bin")))
             .env("HOME", home)
             .env("LANG", "C.UTF-8")
             .env("ERL_EPMD_ADDRESS", "127.0.0.1")
@@ -184,6 +196,13 @@ const ERLANG_FLAGS: &str = "+sbwt none +sbwtdcpu none +sbwtdio none -start_epmd 
 
 static COOKIE: LazyLock<String> =
     LazyLock::new(|| iter::repeat_with(fastrand::alphanumeric).take(32).collect());
+
+/// The server that is installed in `prefix`, with its own Erlang and no other environment.
+fn server(prefix: &Path, home: &Path) -> Command {
+    let mut command = Command::new(prefix.join("lib/rabbitmq/sbin/rabbitmq-server"));
+    command.env_clear().current_dir(home).env("PATH", path_with(prefix.join("bin")));
+    command
+}
 
 fn configuration(broker: &Broker, options: &BrokerOptions, home: &Path) -> String {
     let User { name, password } = broker.admin();

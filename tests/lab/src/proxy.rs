@@ -15,6 +15,7 @@ use axum::{
     response::{Html, IntoResponse, Redirect, Response},
 };
 use futures::{StreamExt, stream};
+use serde_json::Value;
 use tokio::{net::TcpListener, task::JoinHandle, time::sleep};
 
 use crate::{Broker, eventually, http};
@@ -32,6 +33,8 @@ pub enum Fault {
     CutShort,
     /// Answers with this status and [`Fault::FOREIGN_TEXT`].
     Status(u16),
+    /// Answers with this status and body, as a broker of another version would.
+    Json(u16, Value),
     /// Answers 200 with a page that holds [`Fault::FOREIGN_TEXT`].
     Html,
     /// Answers 200 with an empty JSON list.
@@ -209,6 +212,10 @@ async fn handle(
         Some(Fault::Status(status)) => {
             let status = StatusCode::from_u16(status).expect("an HTTP status");
             (status, Fault::FOREIGN_TEXT).into_response()
+        }
+        Some(Fault::Json(status, body)) => {
+            let status = StatusCode::from_u16(status).expect("an HTTP status");
+            (status, JSON, body.to_string()).into_response()
         }
         Some(Fault::Html) => Html(format!("<html>{}</html>", Fault::FOREIGN_TEXT)).into_response(),
         Some(Fault::EmptyList) => (JSON, "[]").into_response(),
