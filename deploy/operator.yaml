@@ -223,6 +223,7 @@ spec:
             - --listen=0.0.0.0:8080
             - --interval=10s
             - --deletion-timeout=2m
+            - --rescue-limit=1000000
             - --log-format=json
           env:
             - name: RUST_LOG

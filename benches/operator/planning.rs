@@ -94,8 +94,14 @@ fn measure(label: &str, mut snapshot: Snapshot, resources: Vec<FlowExpiration>) 
     let mut timed = |snapshot: &mut Snapshot| {
         let started = Instant::now();
         let (timers, rejections) = (&Timers::all_elapsed(), &Rejections::default());
-        let plan =
-            plan::plan(Request { owner: &owner, flows: &flows, snapshot, timers, rejections });
+        let plan = plan::plan(Request {
+            owner: &owner,
+            flows: &flows,
+            snapshot,
+            timers,
+            rejections,
+            rescue_limit: plan::RESCUE_LIMIT,
+        });
         let took = started.elapsed();
         if !plan.is_settled() {
             plan.apply_to(&mut flows, snapshot);

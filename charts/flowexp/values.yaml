@@ -12,6 +12,7 @@ watchNamespaces: []
 connectionNamespaces: []
 interval: 10s
 deletionTimeout: 2m
+rescueLimit: 1000000
 log:
   level: info
   format: json

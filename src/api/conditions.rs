@@ -6,11 +6,11 @@ use jiff::Timestamp;
 
 use super::{
     Condition, ConditionStatus, ConditionType, FlowExpiration, FlowExpirationSpec,
-    FlowExpirationStatus, Limit, QueueStatus, StatusFinding,
+    FlowExpirationStatus, QueueStatus, StatusFinding, in_force,
 };
 use crate::{
     model::{Finding, Reason, Severity},
-    plan::{Mode, QueuePlan, Verdict},
+    plan::{LIFT_ANNOTATION, Mode, QueuePlan, Verdict},
 };
 
 /// How many queues, policies and findings a status lists.
@@ -79,10 +79,9 @@ pub fn describe(
         });
         status.queues = listed.collect();
         status.matched_queues = verdict.queues.len().try_into().ok();
-        status.route = verdict.route.as_ref().map(ToString::to_string);
+        in_force::show(&mut status, verdict);
         status.policies = verdict.policies.iter().take(LISTED).cloned().collect();
     }
-    status.limit = status.applied_spec.as_ref().and_then(|spec| spec.limit.as_ref()).map(summary);
     let needs_approval = errors(&status).any(|error| error.reason.is_approvable());
     status.approval_token = needs_approval.then(|| resource.approval_token());
 
@@ -118,6 +117,18 @@ fn findings(resource: &FlowExpiration, observation: &Observation) -> Vec<StatusF
             message: message[..message.floor_char_boundary(MESSAGE_BYTES)].into(),
         })
         .collect();
+    if let Some(Err(error)) = resource.lifted_until() {
+        let message = format!(
+            "the annotation {LIFT_ANNOTATION} lifts nothing, as it is no time like 2030-01-31T18:00:00Z ({error}): use flowexp lift"
+        );
+        let message = message[..message.floor_char_boundary(MESSAGE_BYTES)].into();
+        findings.push(StatusFinding {
+            severity: Severity::Warning,
+            reason: Reason::InvalidSpec,
+            queue: None,
+            message,
+        });
+    }
     let same_spec =
         resource.status.iter().filter(|s| s.observed_generation == resource.generation());
     let earlier = same_spec.flat_map(|status| &status.findings);
@@ -138,7 +149,9 @@ fn states(
 
     let validated = first(&Reason::concerns_spec).map(State::failed);
     let validated = validated.unwrap_or_else(|| State::holds("Valid", ""));
-    let verified = first(&Reason::concerns_route).map(State::failed).or(unchecked.map(unknown));
+    let shadowed = first(&|reason| reason == Reason::Shadowed);
+    let verified =
+        first(&Reason::concerns_route).map(State::failed).or(unchecked.or(shadowed).map(unknown));
     let verified = verified.unwrap_or_else(|| {
         match status.route.is_some() || resource.spec.dead_letter.is_some() {
             true => State::holds("RouteProven", ""),
@@ -158,6 +171,9 @@ fn states(
         && ready.status == ConditionStatus::False
     {
         ready.message += " (the previous spec stays in force)";
+    }
+    if let Some(state) = status.state {
+        ready.message += &format!(". {}", in_force::explain(state, resource));
     }
     let progress = match first_error.map(|error| error.reason) {
         _ if ready.status == ConditionStatus::True || resource.mode() == Mode::Suspended => None,
@@ -244,10 +260,4 @@ fn needs_a_person(reason: Reason) -> bool {
             | DeadLetterQueueLoses
             | QueueExpiryDiscards
     )
-}
-
-fn summary(limit: &Limit) -> String {
-    let bytes = limit.bytes.as_ref().map(|bytes| format!("{bytes}B"));
-    let parts = limit.messages.map(|messages| messages.to_string()).into_iter().chain(bytes);
-    parts.collect::<Vec<_>>().join("/")
 }

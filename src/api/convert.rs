@@ -2,6 +2,7 @@
 
 use std::{fmt, sync::Arc};
 
+use jiff::Timestamp;
 use kube::ResourceExt;
 
 use super::{
@@ -11,8 +12,8 @@ use super::{
 use crate::{
     model::{Finding, Millis, Pattern, QueueType, RESERVED_PREFIX, Reason, Severity, key},
     plan::{
-        self, APPROVE_ANNOTATION, Approval, Destination, Flow, FlowId, Include, Mode, Owner,
-        Selector, Spec, Ttl, fits_in_a_policy, short_hash,
+        self, APPROVE_ANNOTATION, Approval, Destination, Flow, FlowId, Include, LIFT_ANNOTATION,
+        Lift, Mode, Owner, Selector, Spec, State, Ttl, fits_in_a_policy, short_hash,
     },
 };
 
@@ -100,9 +101,32 @@ impl FlowExpiration {
 
     /// What approving it takes. An approval of a spec is none of what deleting that flow uncovers.
     pub fn approval_token(&self) -> String {
-        match (self.spec.approval_token(), self.mode()) {
-            (token, Mode::Deleting) => short_hash(&(token, "deleted"), 12),
-            (token, _) => token,
+        match (self.spec.approval_token(), self.mode(), self.annotations().get(LIFT_ANNOTATION)) {
+            (token, Mode::Deleting, _) => short_hash(&(token, "deleted"), 12),
+            (token, _, Some(lift)) => format!("{token}-{}", short_hash(lift, 6)),
+            (token, _, None) => token,
+        }
+    }
+
+    /// The approval that it has, without the part that tells after which lift that was given.
+    fn approved_spec(&self) -> Option<&str> {
+        self.annotations().get(APPROVE_ANNOTATION)?.trim().split('-').next()
+    }
+
+    pub fn lifted_until(&self) -> Option<Result<Timestamp, jiff::Error>> {
+        Some(self.annotations().get(LIFT_ANNOTATION)?.trim().parse())
+    }
+
+    pub fn lift(&self, now: Timestamp) -> Option<Lift> {
+        let approval = self.annotations().get(APPROVE_ANNOTATION);
+        let ended = || Lift::Ended {
+            is_approved: approval.is_some_and(|it| it.trim() == self.approval_token()),
+        };
+        match self.lifted_until() {
+            Some(Ok(until)) if now < until => Some(Lift::InForce),
+            Some(_) => Some(ended()),
+            // Someone has ended it by removing the annotation.
+            None => (self.status.as_ref()?.state == Some(State::Lifted)).then(ended),
         }
     }
 
@@ -137,11 +161,11 @@ impl FlowExpiration {
 
     pub fn to_flow(&self) -> Flow {
         let id = self.id();
-        let approved = self.annotations().get(APPROVE_ANNOTATION).map(|token| token.trim());
+        let approved = self.approved_spec();
         let wanted = self.spec.to_spec(&id, approved).map(|spec| {
             let token = self.approval_token();
             Arc::new(Spec {
-                approval: Approval { granted: approved == Some(&token), token },
+                approval: Approval { granted: approved == token.split('-').next(), token },
                 ..spec
             })
         });
@@ -155,7 +179,7 @@ impl FlowExpiration {
             Finding::new(Severity::Error, Reason::InvalidSpec, &self.spec.vhost, error.to_string())
         };
         let wanted = wanted.map_err(|errors| errors.into_iter().map(invalid).collect());
-        Flow { id, mode: self.mode(), wanted, applied }
+        Flow { id, mode: self.mode(), wanted, applied, lift: self.lift(Timestamp::now()) }
     }
 }
 

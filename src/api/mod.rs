@@ -4,6 +4,7 @@ mod admission;
 mod conditions;
 mod convert;
 mod crd;
+mod in_force;
 mod scalars;
 mod spec;
 mod status;

@@ -107,6 +107,7 @@ impl<'a> Losses<'a, '_> {
                 Fate::Lost(Failure::Temporary { .. }) => {
                     (Warning, Reason::DeadLetterQueueLoses, "may be lost")
                 }
+                Fate::Rescued(_) => (Warning, failure.reason(), "go to the rescue queue"),
                 Fate::Unproven(_) => (Warning, Reason::DeadLetterUnprovable, "may be lost"),
                 _ if causes.iter().all(by_default) => {
                     (Warning, Reason::DefaultDeliveryLimit, "are lost")

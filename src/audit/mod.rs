@@ -15,8 +15,8 @@ use std::collections::{BTreeMap, HashMap};
 pub use topology::{Gap, Topology};
 
 use crate::model::{
-    Cause, EffectivePolicy, Fate, Finding, PossibleSettings, Prover, Queue, Reason, Router,
-    Senders, Severity,
+    Cause, EffectiveExchange, EffectivePolicy, Fate, Finding, Nets, PossibleSettings, Prover,
+    Queue, Reason, Router, Senders, Severity,
 };
 use routes::Tracer;
 
@@ -67,7 +67,9 @@ fn trace(
     for effective in &effective_policies {
         senders.add(effective.queue, effective.policy().map(|policy| &policy.definition));
     }
-    let prover = Prover { router: &router, senders: &senders, settings_of: &settings_of };
+    let snapshot = &topology.snapshot;
+    let nets = &Nets::of(&EffectiveExchange::of_all(&snapshot.exchanges, &snapshot.policies));
+    let prover = Prover { router: &router, nets, senders: &senders, settings_of: &settings_of };
     let tracer = Tracer::new(topology, prover, &effective_policies);
     let fates: Vec<_> =
         effective_policies.iter().map(|s| tracer.fates(s.queue, &s.settings)).collect();

@@ -83,8 +83,14 @@ impl<'a> Tracer<'a> {
             Err(failure) if !self_contained && self.topology.hides(failure.reason()) => {
                 Fate::Unchecked
             }
-            Err(failure) if self.some_keys_have_a_route(&failure) => Fate::Unproven(failure),
-            proof => Fate::of(proof, settings),
+            proof => match self.prover.fate(proof, queue, settings, cause, None) {
+                Fate::Lost(failure) | Fate::Held(failure)
+                    if self.some_keys_have_a_route(&failure) =>
+                {
+                    Fate::Unproven(failure)
+                }
+                fate => fate,
+            },
         }
     }
 

@@ -39,6 +39,10 @@ pub struct Args {
     #[arg(long, value_name = "DURATION", default_value = "2m")]
     deletion_timeout: Millis,
 
+    /// With more messages than this in a rescue queue, the TTLs that feed it are withdrawn
+    #[arg(long, value_name = "MESSAGES", default_value_t = crate::plan::RESCUE_LIMIT)]
+    rescue_limit: u64,
+
     /// How to write logs; RUST_LOG sets their level
     #[arg(long, value_name = "FORMAT", default_value = "text")]
     log_format: LogFormat,
@@ -57,6 +61,7 @@ pub async fn run(args: Args) -> Result<(), RunError> {
         listen: args.listen,
         interval: args.interval,
         deletion_timeout: args.deletion_timeout.into(),
+        rescue_limit: args.rescue_limit,
         namespaces: args.namespaces,
         installation: args.installation,
         leader_elect: args.leader_elect,

@@ -16,7 +16,7 @@ use crate::{
     audit::Topology,
     broker::{Detail, Management},
     model::{Finding, Reason, Severity},
-    plan::{APPROVE_ANNOTATION, Flow, FlowId, Owner},
+    plan::{Flow, FlowId, Owner},
 };
 
 #[derive(clap::Args)]
@@ -170,9 +170,7 @@ fn as_applied(mut flows: Vec<FlowExpiration>, given: Vec<FlowExpiration>) -> Vec
             continue;
         };
         let old: &mut FlowExpiration = &mut flows[position];
-        if let Some(token) = flow.annotations().get(APPROVE_ANNOTATION) {
-            old.annotations_mut().insert(APPROVE_ANNOTATION.into(), token.clone());
-        }
+        old.annotations_mut().extend(flow.metadata.annotations.into_iter().flatten());
         old.spec = flow.spec;
     }
     // Those that one command creates are of the same second.

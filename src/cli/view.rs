@@ -93,7 +93,7 @@ fn size(bytes: u64) -> String {
 #[derive(PartialEq, Eq, Hash, Serialize)]
 pub struct RouteView {
     causes: Vec<Cause>,
-    /// `delivered`, `lost`, `held`, `unproven` or `unchecked`.
+    /// `delivered`, `lost`, `rescued`, `held`, `unproven` or `unchecked`.
     outcome: &'static str,
     exchange: Option<String>,
     destinations: BTreeSet<String>,

@@ -14,6 +14,7 @@
 //! It knows the model, the writes and the waivers, and nothing of flows or of how policies are
 //! packed.
 
+mod exchanges;
 mod harm;
 mod replay;
 mod step;
@@ -23,6 +24,7 @@ pub use harm::{Harm, View};
 pub use waiver::{Terms, Waiver};
 
 use crate::model::{Queue, Router, Snapshot, Write};
+use exchanges::Exchanges;
 use replay::Replay;
 
 /// A write that does no harm, provided that those before it in its list have been made.
@@ -69,16 +71,22 @@ impl Gate<'_> {
             return Ok(Vec::new());
         }
         let mut replay = Replay::new(self.snapshot, writes);
+        let mut exchanges = Exchanges::new(self.snapshot);
         let mut refusals = Vec::new();
         for (position, write) in writes.iter().enumerate() {
+            let earlier_nets = exchanges.advance(write);
             let previous = replay.advance();
             let step = step::Step {
                 replay: &replay,
                 previous,
+                nets: &exchanges.nets,
+                earlier_nets: earlier_nets.as_ref(),
                 router: self.router,
                 waiver_of: self.waiver_of,
             };
             let objections = step.objections(write).into_iter();
+            let objections =
+                objections.chain(exchanges.objections.iter().map(|cause| (None, cause.clone())));
             refusals.extend(objections.map(|(queue, cause)| Refusal {
                 write: position,
                 queue,

@@ -6,12 +6,15 @@ use super::{
     Harm, View, Waiver,
     replay::{Replay, State},
 };
-use crate::model::{Cause, Change, Evidence, Prover, Queue, Router, Settings, Source, Write};
+use crate::model::{Cause, Change, Evidence, Nets, Prover, Queue, Router, Settings, Source, Write};
 
 pub struct Step<'a> {
     pub replay: &'a Replay<'a>,
     /// The state before the write, of each queue that it changes.
     pub previous: BTreeMap<&'a str, State>,
+    pub nets: &'a Nets,
+    /// Those before the write, if they may be others.
+    pub earlier_nets: Option<&'a Nets>,
     pub router: &'a Router<'a>,
     pub waiver_of: &'a dyn Fn(&Queue) -> Waiver,
 }
@@ -31,7 +34,11 @@ impl<'a> Step<'a> {
                     };
                     Some((Some(queue.name.clone()), format!("{place}{harm}")))
                 };
-                changed.filter_map(objection).collect()
+                let unnetted = self.losing_their_net().filter_map(|queue| {
+                    let harm = self.harm_to(queue, &(self.waiver_of)(queue), views)?;
+                    Some((Some(queue.name.clone()), format!("without the safety net, {harm}")))
+                });
+                changed.filter_map(objection).chain(unnetted).collect()
             }),
             Write::DeleteExchange(name) => {
                 let cause = "dead letters can still pass through it";
@@ -47,6 +54,13 @@ impl<'a> Step<'a> {
         }
     }
 
+    /// All of flowexp's queues, if the write takes the net off some exchange.
+    fn losing_their_net(&self) -> impl Iterator<Item = &'a Queue> {
+        let narrows = self.earlier_nets.is_some_and(|earlier| !self.nets.includes(earlier));
+        let queues = if narrows { &self.replay.snapshot.queues[..] } else { &[] };
+        queues.iter().filter(|queue| self.after(queue).is_managed)
+    }
+
     fn before(&self, queue: &Queue) -> &State {
         self.previous.get(queue.name.as_str()).unwrap_or_else(|| self.replay.state(queue))
     }
@@ -58,11 +72,21 @@ impl<'a> Step<'a> {
     fn with_views<T>(&self, work: impl FnOnce([View; 2]) -> T) -> T {
         let (router, senders) = (self.router, &self.replay.senders);
         let before = View {
-            prover: Prover { router, senders, settings_of: &|it| self.before(it).settings.clone() },
+            prover: Prover {
+                router,
+                senders,
+                nets: self.earlier_nets.unwrap_or(self.nets),
+                settings_of: &|it| self.before(it).settings.clone(),
+            },
             is_managed: &|it| self.before(it).is_managed,
         };
         let after = View {
-            prover: Prover { router, senders, settings_of: &|it| self.after(it).settings.clone() },
+            prover: Prover {
+                router,
+                senders,
+                nets: self.nets,
+                settings_of: &|it| self.after(it).settings.clone(),
+            },
             is_managed: &|it| self.after(it).is_managed,
         };
         work([before, after])

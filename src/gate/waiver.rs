@@ -25,6 +25,8 @@ pub struct Waiver {
     pub is_draining: bool,
     /// A change to it has waited so long that every count is newer than the wish for that change.
     pub counts_are_fresh: bool,
+    /// Its backlog grew during a lift, so no earlier approval or route lets a limit act on that.
+    pub spares_backlog: bool,
 }
 
 impl Waiver {
@@ -100,6 +102,14 @@ impl Waiver {
             Hazard::LeavesAtLeastOnce if terms.governed && !terms.approved => {
                 return Some(Evidence::Certain);
             }
+            Hazard::Evicts(_)
+            | Hazard::DeadLettersExcess
+            | Hazard::RefusesPublishers
+            | Hazard::DeletesQueue
+                if self.spares_backlog =>
+            {
+                false
+            }
             // Nobody asked for a limit that is merely uncovered, so it may not even move messages.
             Hazard::DeadLettersExcess => self.has_flow || terms.approved,
             Hazard::LeavesAtLeastOnce
@@ -118,6 +128,9 @@ impl Waiver {
         match loss {
             _ if loss.is_unproven() => self.terms(loss.cause()).approved,
             Loss::Unrouted { cause: Cause::DeliveryLimit, .. } => self.accepts(loss, after),
+            // A diversion's start and end change nothing for what the flow accepts anyway.
+            Loss::Unrouted { failure: Failure::Diverted, .. } => self.accepts(loss, after),
+            _ if before.is_diverted() => loss.is_part_of_retry_loop(after),
             // Another queue closes a retry loop, and nothing in this one is going to expire.
             Loss::Unrouted { failure: Failure::Cycle { .. }, .. } => {
                 before.route() == after.route() && before.message_ttl.is_none() && !self.is_draining

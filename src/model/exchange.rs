@@ -1,24 +1,12 @@
 //! One exchange: which of its bindings match a dead letter, and what its alternate is.
 
-use std::{
-    cell::OnceCell,
-    collections::{HashMap, HashSet},
-};
+use std::{cell::OnceCell, collections::HashMap};
 
 use super::{
-    ApplyTo, Binding, Cause, Definition, Keys, NameIndex, Policy, Snapshot, Version, key,
+    Binding, Cause, Definition, Keys, Nets, Version,
     reach::Truth,
     topic::{self, Trie},
-    winners,
 };
-
-const BUILT_IN: [(&str, &str); 5] = [
-    ("amq.direct", "direct"),
-    ("amq.fanout", "fanout"),
-    ("amq.headers", "headers"),
-    ("amq.match", "headers"),
-    ("amq.topic", "topic"),
-];
 
 /// What routing can know of a dead letter.
 #[derive(Clone, Copy)]
@@ -26,6 +14,8 @@ pub struct DeadLetter<'a> {
     pub key: &'a str,
     pub queue: &'a str,
     pub cause: Cause,
+    /// `None` in a proof, which does without the safety net.
+    pub nets: Option<&'a Nets>,
 }
 
 /// An index is built on first use: dead letters pass few of the exchanges, and seldom the big ones.
@@ -122,33 +112,4 @@ fn match_headers(arguments: &Definition, letter: DeadLetter) -> Truth {
     } else {
         tests.min().unwrap_or(Truth::Yes)
     }
-}
-
-/// Each exchange's name, type and alternate: its argument, or else its winning policy's.
-pub fn exchanges_with_alternates(
-    snapshot: &Snapshot,
-) -> impl Iterator<Item = (&str, &str, Alternates<'_>)> {
-    let declared = snapshot.exchanges.iter().map(|exchange| {
-        let alternate = exchange.arguments.text(key::ALTERNATE_EXCHANGE);
-        (exchange.name.as_str(), exchange.kind.as_str(), alternate)
-    });
-    let mut all: Vec<_> = declared.chain(BUILT_IN.map(|(name, kind)| (name, kind, None))).collect();
-    let mut seen = HashSet::from([""]);
-    all.retain(|(name, ..)| seen.insert(name));
-
-    let names = NameIndex::new(all.iter().map(|(name, ..)| *name));
-    let mut policies: Vec<_> = snapshot.policies.iter().collect();
-    policies.retain(|policy| matches!(policy.apply_to, ApplyTo::All | ApplyTo::Exchanges));
-    policies.sort_by_key(|policy| std::cmp::Reverse(policy.priority));
-    let mut ranked: Vec<Vec<&Policy>> = vec![Vec::new(); all.len()];
-    for policy in policies {
-        policy.select(&names).into_iter().for_each(|position| ranked[position].push(policy));
-    }
-    all.into_iter().zip(ranked).map(|((name, kind, by_argument), ranked)| {
-        if by_argument.is_some() || ranked.is_empty() {
-            return (name, kind, vec![by_argument]);
-        }
-        let tied = winners(&ranked, |policy| policy.priority).iter();
-        (name, kind, tied.map(|top| top.definition.text(key::ALTERNATE_EXCHANGE)).collect())
-    })
 }

@@ -9,6 +9,8 @@ use super::{Failure, Proof, Route, Settings};
 pub enum Fate {
     Delivered(Arc<Route>),
     Lost(Failure),
+    /// They have no route, and end in the rescue queue.
+    Rescued(Failure),
     /// `at-least-once` keeps them in the queue until there is a route.
     Held(Failure),
     /// It depends on what publishers send.
@@ -18,7 +20,8 @@ pub enum Fate {
 }
 
 impl Fate {
-    pub fn of(proof: Proof, settings: &Settings) -> Self {
+    /// For messages that the safety net does not catch.
+    pub fn without_net(proof: Proof, settings: &Settings) -> Self {
         let failure = match proof {
             Ok(route) => return Self::Delivered(route),
             Err(failure) => failure,
@@ -38,7 +41,10 @@ impl Fate {
 
     pub fn failure(&self) -> Option<&Failure> {
         match self {
-            Self::Lost(failure) | Self::Held(failure) | Self::Unproven(failure) => Some(failure),
+            Self::Lost(failure)
+            | Self::Rescued(failure)
+            | Self::Held(failure)
+            | Self::Unproven(failure) => Some(failure),
             Self::Delivered(_) | Self::Unchecked => None,
         }
     }

@@ -99,6 +99,7 @@ pub enum Reason {
     Suspended,
     Progressing,
 
+    NoSafetyNet,
     DefaultDeliveryLimit,
     PolicyTie,
     PolicySkipped,

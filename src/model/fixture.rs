@@ -67,8 +67,13 @@ pub fn with_prover_on<T>(snapshot: &Snapshot, ask: impl Fn(Prover, &Queue, &Sett
     let mut senders = Senders::default();
     snapshot.queues.iter().for_each(|queue| senders.add(queue, None));
     let settings_of = |queue: &Queue| [settings(queue)].into();
-    let prover =
-        Prover { router: &Router::new(snapshot), senders: &senders, settings_of: &settings_of };
+    let nets = &Nets::of(&EffectiveExchange::of_all(&snapshot.exchanges, &snapshot.policies));
+    let prover = Prover {
+        router: &Router::new(snapshot),
+        nets,
+        senders: &senders,
+        settings_of: &settings_of,
+    };
     ask(prover, &snapshot.queues[0], &settings(&snapshot.queues[0]))
 }
 

@@ -73,7 +73,10 @@ impl Loss {
 
 fn loses_all(failure: &Failure, settings: &Settings) -> bool {
     match failure {
-        Failure::NoExchange | Failure::ExchangeMissing { .. } | Failure::Unbound { .. } => true,
+        Failure::NoExchange
+        | Failure::ExchangeMissing { .. }
+        | Failure::Unbound { .. }
+        | Failure::Diverted => true,
         Failure::Unroutable { .. } | Failure::Cycle { .. } => settings.routing_key().is_some(),
         Failure::WrongQueue { .. } | Failure::Temporary { .. } | Failure::Unprovable { .. } => {
             false
@@ -114,11 +117,11 @@ impl Prover<'_> {
     }
 
     fn unrouted(&self, queue: &Queue, settings: &Settings, cause: Cause) -> Option<Loss> {
-        match Fate::of(self.prove(queue, settings, cause, None), settings) {
+        match self.fate(self.prove(queue, settings, cause, None), queue, settings, cause, None) {
             Fate::Lost(failure) | Fate::Unproven(failure) => {
                 Some(Loss::Unrouted { cause, failure })
             }
-            Fate::Delivered(_) | Fate::Held(_) | Fate::Unchecked => None,
+            Fate::Delivered(_) | Fate::Rescued(_) | Fate::Held(_) | Fate::Unchecked => None,
         }
     }
 

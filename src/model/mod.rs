@@ -5,6 +5,7 @@
 
 mod definition;
 mod effective;
+mod effective_exchange;
 mod evidence;
 mod exchange;
 mod fate;
@@ -22,6 +23,7 @@ mod policy;
 mod prefix;
 mod proof;
 mod reach;
+mod rescue;
 mod room;
 mod route;
 mod routing;
@@ -36,8 +38,8 @@ mod write;
 
 pub use definition::{Definition, key};
 pub use effective::EffectivePolicy;
+pub use effective_exchange::EffectiveExchange;
 pub use evidence::Evidence;
-pub use exchange::exchanges_with_alternates;
 pub use fate::Fate;
 pub use finding::{Cause, Finding, Reason, Severity};
 pub use hazard::{Change, Hazard};
@@ -47,7 +49,9 @@ pub use millis::{InvalidDuration, Millis};
 pub use object::{Identity, Object};
 pub use pattern::{NameIndex, Pattern, PatternError};
 pub use policy::{ApplyTo, Policy, Priority, rank, winners};
+pub use prefix::METACHARACTERS;
 pub use proof::{PossibleSettings, Prover};
+pub use rescue::{Nets, is_rescue_exchange, rescue_exchange, rescued_causes};
 pub use route::{Failure, OnwardLoss, Proof, Route};
 pub use routing::Router;
 pub use scope::Scope;

@@ -109,7 +109,7 @@ impl<'a> Trail<'a> {
             self.keyed_exchanges.push(exchange.into());
         }
         let (Key::Own(text) | Key::Replaced(text)) = key;
-        let letter = DeadLetter { key: text, queue: &queue.name, cause };
+        let letter = DeadLetter { key: text, queue: &queue.name, cause, nets: None };
         let onward = self.prover.router.route(exchange, letter);
         self.died_in.push(&queue.name);
         let escapes = onward.arrives(&mut |next| self.escapes(next, key));

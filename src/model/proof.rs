@@ -3,8 +3,9 @@
 use std::{collections::HashSet, rc::Rc, sync::Arc};
 
 use super::{
-    Cause, Failure, Keys, OnwardLoss, Proof, Queue, Route, Router, Senders, Settings,
+    Cause, Failure, Keys, Nets, OnwardLoss, Proof, Queue, Route, Router, Senders, Settings,
     exchange::DeadLetter,
+    is_rescue_exchange,
     onward::{Key, Peril, Trail},
     reach::{Reach, Truth},
 };
@@ -18,6 +19,7 @@ pub struct Prover<'a> {
     pub router: &'a Router<'a>,
     /// It must know every route that `settings_of` gives.
     pub senders: &'a Senders<'a>,
+    pub nets: &'a Nets,
     pub settings_of: &'a dyn Fn(&Queue) -> PossibleSettings,
 }
 
@@ -97,7 +99,8 @@ impl<'a> Prover<'a> {
         cause: Cause,
         expected: Option<&str>,
     ) -> Option<Arc<Route>> {
-        let route = self.router.open_route(settings.exchange()?, settings.routing_key(), cause)?;
+        let exchange = settings.exchange().filter(|it| !is_rescue_exchange(it))?;
+        let route = self.router.open_route(exchange, settings.routing_key(), cause)?;
         let end = self.router.queue(route.destinations.first()?)?;
         if end.name == queue.name
             || !self.router.is_lasting(end)
@@ -150,6 +153,7 @@ impl<'a> Prover<'a> {
     fn start(&self, exchange: Option<&str>) -> Result<Route, Failure> {
         match exchange {
             None => Err(Failure::NoExchange),
+            Some(exchange) if is_rescue_exchange(exchange) => Err(Failure::Diverted),
             Some(exchange) if self.router.has_exchange(exchange) => {
                 Ok(Route { exchange: exchange.into(), ..Route::default() })
             }
@@ -173,7 +177,7 @@ impl<'a> Prover<'a> {
         samples.reverse();
         let mut sampled_onward = HashSet::new();
         while let Some(key) = samples.pop() {
-            let letter = DeadLetter { key: &key, queue: origin, cause };
+            let letter = DeadLetter { key: &key, queue: origin, cause, nets: None };
             let reach = self.router.route(&route.exchange, letter);
             let escapes = |peril| {
                 let mut trail = Trail::new(*self, origin, cause, peril);

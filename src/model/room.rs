@@ -32,7 +32,8 @@ impl Prover<'_> {
         let keys = settings.routing_key().map_or(Keys::ANY, Keys::Exactly);
         let mut worst: Option<(NoRoom, Evidence)> = None;
         for key in self.router.samples(&exchange, keys).unwrap_or_default() {
-            let letter = DeadLetter { key: &key, queue: &queue.name, cause: Cause::Maxlen };
+            let letter =
+                DeadLetter { key: &key, queue: &queue.name, cause: Cause::Maxlen, nets: None };
             let mut lacks = Vec::new();
             let arrives = self.router.route(&exchange, letter).arrives(&mut |end| {
                 let lack = self.lack_of_room(queue, settings, end);

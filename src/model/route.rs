@@ -79,6 +79,11 @@ pub enum Failure {
          add a binding or alternate exchange that takes every message"
     )]
     Unprovable { exchange: String },
+    #[error(
+        "the dead-letter exchange is the safety net's, which is only a last resort: repair the \
+         flow's own route, or give it one"
+    )]
+    Diverted,
 }
 
 fn unroutable(exchange: &str, key: &str, among: Option<&str>) -> String {
@@ -98,6 +103,11 @@ fn unroutable(exchange: &str, key: &str, among: Option<&str>) -> String {
 }
 
 impl Failure {
+    /// Whether a part of the route is missing, as opposed to there being none or a wrong kind.
+    pub fn is_break(&self) -> bool {
+        !matches!(self, Self::NoExchange | Self::Cycle { .. } | Self::Unprovable { .. })
+    }
+
     pub fn reason(&self) -> Reason {
         match self {
             Self::NoExchange => Reason::NoDeadLetterExchange,
@@ -105,7 +115,8 @@ impl Failure {
             Self::Unbound { .. }
             | Self::Unroutable { .. }
             | Self::WrongQueue { .. }
-            | Self::Temporary { .. } => Reason::DeadLetterUnroutable,
+            | Self::Temporary { .. }
+            | Self::Diverted => Reason::DeadLetterUnroutable,
             Self::Cycle { .. } => Reason::DeadLetterCycle,
             Self::Unprovable { .. } => Reason::DeadLetterUnprovable,
         }

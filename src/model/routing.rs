@@ -7,8 +7,10 @@ use std::{
 };
 
 use super::{
-    Binding, Cause, DestinationType, Keys, Queue, RESERVED_PREFIX, Route, Scope, Snapshot,
-    exchange::{DeadLetter, Matcher, Node, exchanges_with_alternates},
+    Binding, Cause, DestinationType, EffectiveExchange, Keys, Object, Queue, RESERVED_PREFIX,
+    Route, Scope, Snapshot,
+    exchange::{DeadLetter, Matcher, Node},
+    is_rescue_exchange,
     reach::{Reach, Truth},
     topic,
 };
@@ -47,12 +49,18 @@ impl<'a> Router<'a> {
                 inbound.entry(binding.destination.as_str()).or_default().push(binding);
             }
         }
-        let exchanges: HashMap<_, _> = exchanges_with_alternates(snapshot)
-            .map(|(name, kind, alternates)| {
-                let bindings = outbound.remove(name).unwrap_or_default();
-                (name, Node { matcher: Matcher::new(kind, snapshot.version), bindings, alternates })
-            })
-            .collect();
+        let exchanges: HashMap<_, _> =
+            EffectiveExchange::of_all(&snapshot.exchanges, &snapshot.policies)
+                .into_iter()
+                .map(|exchange| {
+                    let bindings = outbound.remove(exchange.name).unwrap_or_default();
+                    let matcher = Matcher::new(exchange.kind, snapshot.version);
+                    let own =
+                        |alternate: Option<&'a str>| alternate.filter(|it| !is_rescue_exchange(it));
+                    let alternates = exchange.alternates().into_iter().map(own).collect();
+                    (exchange.name, Node { matcher, bindings, alternates })
+                })
+                .collect();
 
         let keys = || snapshot.bindings.iter().map(|binding| binding.routing_key.as_str());
         let names = || snapshot.queues.iter().map(|queue| queue.name.as_str());
@@ -105,6 +113,27 @@ impl<'a> Router<'a> {
 
     pub fn has_exchange(&self, name: &str) -> bool {
         name.is_empty() || self.exchanges.contains_key(name)
+    }
+
+    pub fn has(&self, object: &Object) -> bool {
+        match object {
+            Object::Exchange(exchange) => self.has_exchange(&exchange.name),
+            Object::Queue(queue) => self.queue(&queue.name).is_some(),
+            Object::Binding(binding) => self.bindings_out_of(&binding.source).contains(&binding),
+        }
+    }
+
+    pub fn bindings_out_of(&self, exchange: &str) -> &[&'a Binding] {
+        self.consult(exchange).map_or(&[], |(_, node)| &node.bindings)
+    }
+
+    /// Whether `exchange` may hand a message to another exchange.
+    pub fn leads_to_exchanges(&self, exchange: &str) -> bool {
+        self.consult(exchange).is_some_and(|(_, node)| {
+            let mut bindings = node.bindings.iter();
+            node.has_alternate()
+                || bindings.any(|it| it.destination_type == DestinationType::Exchange)
+        })
     }
 
     /// The bindings that lead into a queue, but for the default exchange's.
@@ -160,7 +189,7 @@ impl<'a> Router<'a> {
             let mut destinations = BTreeSet::new();
             let samples = self.samples(exchange, key.map_or(Keys::ANY, Keys::Exactly))?;
             for key in &samples {
-                let reach = self.route(exchange, DeadLetter { key, queue: "", cause });
+                let reach = self.route(exchange, DeadLetter { key, queue: "", cause, nets: None });
                 (reach.arrives(&mut |_| Truth::Yes) == Truth::Yes).then_some(())?;
                 destinations.extend(reach.queues().into_iter().map(|queue| queue.name.clone()));
             }
@@ -201,13 +230,11 @@ impl<'a> Router<'a> {
                 let named = self.queues.keys().filter(|name| topic::matches(pattern, name));
                 Some(named.map(ToString::to_string).collect())
             }
-            Keys::Matching(pattern) => (self.samples(exchange, keys))
-                .zip(self.samples_bound(pattern, self.behind(exchange).into_iter()))
-                .map(|(unbound, bound)| [unbound, bound].concat()),
+            Keys::Matching(_) => self.all_samples(exchange, keys),
         };
         let Some(samples) = samples else { return self.queues_behind(exchange) };
         let letters = samples.iter().flat_map(|key| {
-            Cause::DEAD_LETTERED.map(|cause| DeadLetter { key, queue: origin, cause })
+            Cause::DEAD_LETTERED.map(|cause| DeadLetter { key, queue: origin, cause, nets: None })
         });
         letters.flat_map(|letter| self.route(exchange, letter).queues()).collect()
     }
@@ -229,6 +256,15 @@ impl<'a> Router<'a> {
         let nodes = if self.any_alternate { self.behind(exchange) } else { Vec::new() };
         let diverting = nodes.into_iter().filter(|node| node.has_alternate());
         samples.extend(self.samples_bound(pattern, diverting)?);
+        Some(samples)
+    }
+
+    /// Keys that between them take every way from `exchange` that one of `keys` can.
+    pub(super) fn all_samples(&self, exchange: &str, keys: Keys) -> Option<Vec<String>> {
+        let mut samples = self.samples(exchange, keys)?;
+        if let Keys::Matching(pattern) = keys {
+            samples.extend(self.samples_bound(pattern, self.behind(exchange).into_iter())?);
+        }
         Some(samples)
     }
 
@@ -336,7 +372,11 @@ impl<'a> Router<'a> {
             return Reach::OneOf(possible);
         }
         // Any match keeps the message from the alternate, even one that leads nowhere.
-        possible.extend(node.alternates.iter().map(|alternate| match alternate {
+        let alternates = match letter.nets.and_then(|nets| nets.on(name)) {
+            Some(netted) => netted.iter().map(Option::as_deref).collect(),
+            None => node.alternates.clone(),
+        };
+        possible.extend(alternates.into_iter().map(|alternate| match alternate {
             Some(alternate) if certain.is_empty() => self.visit(alternate, letter, seen, depth + 1),
             _ => Reach::NOWHERE,
         }));
@@ -355,7 +395,7 @@ mod tests {
     /// Whether a message that expired in `work` with the key `a.b` gets from `x` to `dead`.
     fn arrives(topology: &str) -> Truth {
         let snapshot = fixture::snapshot(&format!("classic dead; fanout y; y -> dead; {topology}"));
-        let letter = DeadLetter { key: "a.b", queue: "work", cause: Cause::Expired };
+        let letter = DeadLetter { key: "a.b", queue: "work", cause: Cause::Expired, nets: None };
         Router::new(&snapshot).route("x", letter).arrives(&mut |_| Yes)
     }
 
@@ -391,7 +431,7 @@ mod tests {
             let topology =
                 format!("classic dead; fanout y; y -> dead; x-modulus-hash x; {bindings}");
             let snapshot = Snapshot { version, ..fixture::snapshot(&topology) };
-            let letter = DeadLetter { key: "a", queue: "work", cause: Cause::Expired };
+            let letter = DeadLetter { key: "a", queue: "work", cause: Cause::Expired, nets: None };
             assert_eq!(Router::new(&snapshot).route("x", letter).arrives(&mut |_| Yes), expected);
         }
     }

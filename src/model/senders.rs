@@ -56,6 +56,11 @@ impl<'a> Senders<'a> {
         }
     }
 
+    /// Each exchange and key, with the queues that have or may get them.
+    pub fn routes(&self) -> impl Iterator<Item = (&str, Option<&'a str>, &[&'a Queue])> {
+        self.routes.iter().map(|route| (&*route.name.0, route.name.1, &route.queues[..]))
+    }
+
     /// The other queues that have a route to `destination`, each with that exchange and key.
     pub fn to<'s>(
         &'s self,

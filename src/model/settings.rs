@@ -204,6 +204,11 @@ impl Settings {
         self.dead_letter_exchange.as_ref().map(|exchange| exchange.value.as_str())
     }
 
+    /// Whether its dead letters go straight to the safety net.
+    pub fn is_diverted(&self) -> bool {
+        self.exchange().is_some_and(super::is_rescue_exchange)
+    }
+
     pub fn routing_key(&self) -> Option<&str> {
         self.dead_letter_routing_key.as_ref().map(|key| key.value.as_str())
     }

@@ -1,13 +1,17 @@
 //! What the vhosts of one connection share: its client, its back-off and its limit of concurrency.
 
-use std::time::Duration;
+use std::{
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
 use tokio::{
     sync::{Mutex, Semaphore, SemaphorePermit},
+    task::JoinSet,
     time::Instant,
 };
 
-use super::context::Context;
+use super::{context::Context, quick_check::QuickCheck};
 use crate::{
     api::ConnectionRef,
     broker::{BrokerError, Management},
@@ -30,6 +34,9 @@ pub struct BrokerConnection {
     turns: Semaphore,
     urgent_turns: Semaphore,
     pub metrics: ConnectionMetrics,
+    pub quick_check: Arc<QuickCheck>,
+    /// Runs the quick check until it is dropped.
+    _checking: JoinSet<()>,
 }
 
 /// What the referenced object allows, as last read.
@@ -49,11 +56,32 @@ struct Outage {
 }
 
 impl BrokerConnection {
-    pub fn new(reference: ConnectionRef, metrics: &Metrics) -> Self {
+    pub fn new(reference: ConnectionRef, metrics: &Metrics) -> Arc<Self> {
         let metrics = metrics.connection(reference.to_string());
         let (read_at, access, outage) = Default::default();
         let [turns, urgent_turns] = [CONCURRENT_VHOSTS; 2].map(Semaphore::new);
-        Self { reference, read_at, access, outage, turns, urgent_turns, metrics }
+        Arc::new_cyclic(|this: &Weak<Self>| {
+            let (quick_check, mut _checking) = (Arc::<QuickCheck>::default(), JoinSet::new());
+            let (check, this) = (quick_check.clone(), this.clone());
+            _checking.spawn(async move { check.run(|| this.upgrade()?.working_broker()).await });
+            Self {
+                reference,
+                read_at,
+                access,
+                outage,
+                turns,
+                urgent_turns,
+                metrics,
+                quick_check,
+                _checking,
+            }
+        })
+    }
+
+    fn working_broker(&self) -> Option<Management> {
+        self.last_access()
+            .filter(|access| access.fault.is_none() && self.retry_at().is_none())?
+            .broker
     }
 
     /// Reads the connection anew, so that rotated credentials need no restart.

@@ -22,6 +22,7 @@ pub struct Options {
     pub listen: SocketAddr,
     pub interval: Duration,
     pub deletion_timeout: Duration,
+    pub rescue_limit: u64,
     /// None means all.
     pub namespaces: Vec<String>,
     pub installation: String,

@@ -192,7 +192,15 @@ impl<'a> Convergence<'a> {
             Halt::Failed(write, error @ BrokerError::Invalid(_)) if !write.flows.is_empty() => {
                 self.set_aside(write, &error);
             }
-            Halt::Failed(_, error) => return Err(error),
+            Halt::Failed(write, error) => {
+                let (rejected, is_invalid) =
+                    (&mut self.executor.rejected, matches!(error, BrokerError::Invalid(_)));
+                // A shield or a net repeats the keys of a foreign policy, and can do without one.
+                if !matches!(write.write(), Write::PutPolicy(it) if is_invalid && rejected.blame_keys(it, &error.to_string(), false))
+                {
+                    return Err(error);
+                }
+            }
         }
         Ok(Step::Taken)
     }

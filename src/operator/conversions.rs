@@ -6,6 +6,8 @@ use std::{
     sync::{Arc, Mutex, MutexGuard},
 };
 
+use jiff::Timestamp;
+
 use super::vhost_flows::intent;
 use crate::{
     api::FlowExpiration,
@@ -54,7 +56,7 @@ impl Conversions {
             applied if applied == Some(&resource.spec) => flow.wanted.clone().ok(),
             _ => return None,
         };
-        Some(Flow { applied, ..flow.clone() })
+        Some(Flow { applied, lift: resource.lift(Timestamp::now()), ..flow.clone() })
     }
 
     fn lock(&self) -> MutexGuard<'_, Known> {

@@ -10,6 +10,7 @@ use crate::{
     broker::BrokerError,
     cluster::EventKind,
     model::Reason,
+    plan::State,
 };
 
 pub struct Event {
@@ -83,6 +84,14 @@ pub fn on_change(
         let kind = if calm { EventKind::Normal } else { EventKind::Warning };
         let note = ready.message.clone() + &backlog_note(seen).unwrap_or_default();
         events.push(Event { kind, reason: ready.reason.clone(), note });
+    }
+    if let Some(state) = new.state.filter(|state| old.and_then(|old| old.state) != Some(*state)) {
+        let kind = if state == State::Lifted { EventKind::Normal } else { EventKind::Warning };
+        let note = new
+            .condition(ConditionType::Ready)
+            .map(|ready| ready.message.clone())
+            .unwrap_or_default();
+        events.push(Event { kind, reason: state.to_string(), note });
     }
     let remarks = new.findings.chunk_by(|a, b| a.reason == b.reason).map(|alike| &alike[0]);
     for remark in remarks.filter(|finding| finding.reason.concerns_transition()) {

@@ -58,6 +58,7 @@ impl Executor {
     /// Awaits `work`, and goes on checking the routes every interval for as long as that takes.
     pub async fn watching<T>(&mut self, work: impl Future<Output = T>) -> T {
         let (done, interval) = (Notify::new(), self.vhost.context.options.interval);
+        let alarm = self.vhost.alarm.clone();
         let working = async {
             let outcome = work.await;
             done.notify_one();
@@ -68,7 +69,7 @@ impl Executor {
         let watching = async {
             let mut due = (self.observer.last_look + interval).max(Instant::now() + interval / 4);
             loop {
-                tokio::select! { biased; () = done.notified() => break, () = sleep_until(due.into()) => {} }
+                tokio::select! { biased; () = done.notified() => break, () = sleep_until(due.into()) => {}, () = alarm.raised() => {} }
                 due = Instant::now() + interval;
                 self.protect().await;
             }
@@ -79,6 +80,7 @@ impl Executor {
     /// Makes the urgent writes, with the connection as it was last read.
     pub async fn protect(&mut self) {
         let vhost = self.vhost.clone();
+        vhost.alarm.lower();
         let Some(access) = vhost.connection.last_access() else { return };
         let (mut resources, _) = vhost.admit(&vhost.flows.all(), &access);
         resources.retain(|resource| resource.has_finalizer());
@@ -164,7 +166,7 @@ impl Executor {
     ) -> Result<bool, BrokerError> {
         let mut failed = HashSet::new();
         for (done, Declaration { flow, object }) in declarations.iter().enumerate() {
-            if done > 0 && Instant::now() > deadline {
+            if done > 0 && (Instant::now() > deadline || self.vhost.alarm.is_raised()) {
                 return Ok(false);
             }
             if !failed.contains(flow) && !self.declare(broker, object).await? {

@@ -18,6 +18,7 @@ mod leader_guard;
 mod measure;
 mod observer;
 mod outcome;
+mod quick_check;
 mod rehearsals;
 mod rejected;
 mod reporter;

@@ -75,6 +75,7 @@ impl Observer {
             self.timers = self.timers.at(look.started);
             self.timers.keep(&look.plan.timers);
             self.wants_statistics = look.plan.wants_statistics;
+            self.vhost.watch(look.plan.watched.clone());
             let few = self.scope == Scope::All && look.snapshot.bindings.len() < MANY_BINDINGS;
             self.scope = if few { Scope::All } else { look.plan.consulted.clone() };
 
@@ -115,6 +116,7 @@ impl Observer {
         self.last_look = Instant::now();
         loop {
             let started = Instant::now();
+            self.vhost.alarm.lower();
             let snapshot =
                 Arc::new(broker.snapshot_of(&self.vhost.key.vhost, detail, &self.scope).await?);
             let input = (
@@ -127,7 +129,14 @@ impl Observer {
             let _turn = timeout(LONGEST_WAIT_TO_PLAN, self.vhost.context.planners.acquire()).await;
             let planning = tokio::task::spawn_blocking(move || {
                 let (vhost, flows, snapshot, timers, rejections) = &input;
-                plan(Request { owner: &vhost.owner, flows, snapshot, timers, rejections })
+                plan(Request {
+                    owner: &vhost.owner,
+                    flows,
+                    snapshot,
+                    timers,
+                    rejections,
+                    rescue_limit: vhost.context.options.rescue_limit,
+                })
             });
             let (plan, consulted) = planning.await.map_err(|_| Failure::Panic)?;
             // If planning needs bindings that were not fetched, fetch them and plan again.

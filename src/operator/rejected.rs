@@ -74,7 +74,8 @@ impl Rejected {
     pub fn due_declarations(&mut self, plan: &Plan) -> Vec<Object> {
         let now = Instant::now();
         let is_awaited = |failed: &FailedDeclaration| {
-            plan.verdicts.iter().any(|verdict| verdict.findings.contains(&failed.finding))
+            let mut findings = plan.verdicts.iter().flat_map(|verdict| &verdict.findings);
+            findings.any(|finding| finding.message.contains(&failed.finding.message))
                 || plan.declarations.iter().any(|declaration| declaration.object == failed.object)
         };
         self.declarations.retain(|failed| now < failed.retry_at || is_awaited(failed));

@@ -6,12 +6,13 @@ use super::{
     connection::{Access, BrokerConnection},
     context::Context,
     conversions::Conversions,
+    quick_check::Alarm,
     vhost_flows::{VhostFlows, VhostKey},
 };
 use crate::{
     api::FlowExpiration,
     model::{Finding, Reason, Severity},
-    plan::{FlowId, Mode, Owner},
+    plan::{FlowId, Mode, Owner, Watched},
 };
 
 pub struct Vhost {
@@ -21,6 +22,7 @@ pub struct Vhost {
     pub flows: Arc<VhostFlows>,
     pub connection: Arc<BrokerConnection>,
     pub conversions: Conversions,
+    pub alarm: Alarm,
 }
 
 impl Vhost {
@@ -31,11 +33,24 @@ impl Vhost {
         connection: Arc<BrokerConnection>,
     ) -> Self {
         let owner = key.connection.owner(&context.options.installation);
-        Self { context, key, owner, flows, connection, conversions: Conversions::default() }
+        Self {
+            context,
+            key,
+            owner,
+            flows,
+            connection,
+            conversions: Conversions::default(),
+            alarm: Alarm::default(),
+        }
     }
 
     pub fn error(&self, reason: Reason, message: impl ToString) -> Finding {
         Finding::new(Severity::Error, reason, &self.key.vhost, message.to_string())
+    }
+
+    /// Has the quick check raise the alarm once one of these is gone.
+    pub fn watch(&self, watched: Watched) {
+        self.connection.quick_check.watch(&self.key.vhost, watched, &self.alarm);
     }
 
     /// The resources to plan for, and why the others may not reach the broker.

@@ -1,7 +1,7 @@
 //! The flows of one vhost on one connection, shared between the watch and that vhost's worker.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeMap, HashMap},
     sync::{Arc, Mutex, MutexGuard},
 };
 
@@ -10,8 +10,10 @@ use tokio::sync::Notify;
 
 use crate::{
     api::{ConnectionRef, FlowExpiration},
-    plan::{APPROVE_ANNOTATION, FlowId},
+    plan::{APPROVE_ANNOTATION, FlowId, LIFT_ANNOTATION},
 };
+
+const ANNOTATIONS: [&str; 2] = [APPROVE_ANNOTATION, LIFT_ANNOTATION];
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct VhostKey {
@@ -92,16 +94,17 @@ fn revision(flow: &FlowExpiration) -> Option<u128> {
 /// What users can change. The operator's own writes leave it alone, and so wake nobody.
 pub fn intent(flow: &FlowExpiration) -> impl PartialEq + '_ {
     let metadata = &flow.metadata;
-    let approval = flow.annotations().get(APPROVE_ANNOTATION);
-    (&metadata.uid, metadata.generation, &metadata.deletion_timestamp, approval)
+    let annotations = ANNOTATIONS.map(|name| flow.annotations().get(name));
+    (&metadata.uid, metadata.generation, &metadata.deletion_timestamp, annotations)
 }
 
 /// Drops the metadata that is never read, which is most of a resource's size.
 pub fn slim(mut flow: FlowExpiration) -> FlowExpiration {
     let metadata = &mut flow.metadata;
     (metadata.managed_fields, metadata.labels, metadata.owner_references) = (None, None, None);
-    let approval =
-        metadata.annotations.take().and_then(|mut all| all.remove_entry(APPROVE_ANNOTATION));
-    metadata.annotations = approval.map(|approval| [approval].into());
+    let all = metadata.annotations.take().into_iter().flatten();
+    let read: BTreeMap<_, _> =
+        all.filter(|(name, _)| ANNOTATIONS.contains(&name.as_str())).collect();
+    metadata.annotations = Some(read).filter(|read| !read.is_empty());
     flow
 }

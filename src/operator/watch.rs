@@ -115,7 +115,7 @@ impl<'a> Dispatcher<'a> {
     fn start(&mut self, key: VhostKey, flows: Arc<VhostFlows>) {
         let known = self.connections.entry(key.connection.clone()).or_default();
         let connection = known.upgrade().unwrap_or_else(|| {
-            BrokerConnection::new(key.connection.clone(), &self.context.metrics).into()
+            BrokerConnection::new(key.connection.clone(), &self.context.metrics)
         });
         *known = Arc::downgrade(&connection);
         let span = tracing::info_span!("vhost", connection = %key.connection, vhost = ?key.vhost);

@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use jiff::Timestamp;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::{
@@ -14,7 +15,12 @@ use super::{
     reporter::Reporter,
     vhost::Vhost,
 };
-use crate::{api::FlowExpiration, broker::BrokerError, cluster::ConnectionError, plan::Mode};
+use crate::{
+    api::FlowExpiration,
+    broker::BrokerError,
+    cluster::ConnectionError,
+    plan::{Mode, Watched},
+};
 
 /// A burst of changes is over once none has come for this long, or it has lasted `LONGEST_BURST`.
 const BURST_GAP: Duration = Duration::from_millis(15);
@@ -56,9 +62,14 @@ impl Worker {
             let _ = timeout(LONGEST_BURST, burst).await;
             let next = self.reconcile().await;
             if vhost.flows.is_empty() && !self.has_leftovers {
+                vhost.watch(Watched::default());
                 return vhost.connection.metrics.set_flows(&vhost.key.vhost, Vec::new());
             }
-            tokio::select! { () = sleep_until(next) => {}, () = vhost.flows.changed.notified() => {} }
+            tokio::select! {
+                () = sleep_until(next) => {}
+                () = vhost.flows.changed.notified() => {}
+                () = vhost.alarm.raised() => self.executor.protect().await,
+            }
         }
     }
 
@@ -90,7 +101,8 @@ impl Worker {
             Next::AsUsual if resources.iter().any(is_deleting) => Next::Soon,
             next => next,
         };
-        self.schedule(started, next, settled, pass.failure().is_some())
+        let due = self.schedule(started, next, settled, pass.failure().is_some());
+        resources.iter().filter_map(|it| end_of_lift(it)).fold(due, Instant::min)
     }
 
     fn schedule(&mut self, started: Instant, next: Next, settled: bool, failed: bool) -> Instant {
@@ -139,4 +151,10 @@ impl Worker {
         }
         Pass { barred, invalid, outcome: Some(outcome) }
     }
+}
+
+/// When its lift ends, if that is still to come.
+fn end_of_lift(resource: &FlowExpiration) -> Option<Instant> {
+    let left = resource.lifted_until()?.ok()?.duration_since(Timestamp::now());
+    Instant::now().checked_add(left.try_into().ok()?)
 }

@@ -66,7 +66,9 @@ pub async fn record_and_write<'p>(
             if position == 0 {
                 batch.iter().for_each(|&at| flows[at].applied = flows[at].wanted.clone().ok());
             } else if let Some(planned) = look.plan.writes.get(position - 1) {
-                if position > 1 && Instant::now() > look.trusted_until {
+                let is_stale =
+                    Instant::now() > look.trusted_until || executor.vhost.alarm.is_raised();
+                if position > 1 && is_stale {
                     return Err(Halt::OutOfTime);
                 }
                 executor

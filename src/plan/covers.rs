@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use super::{
     Mode,
     encode::{Member, Tag, filled},
-    input::{PlanInput, Presence, QueueInput, Revision},
+    input::{PlanInput, Presence, QueueInput, Revision, Share},
     queue::QueueDecision,
 };
 use crate::model::{ApplyTo, Cause, Definition, Priority, QueueType, Reason, key};
@@ -25,7 +25,7 @@ pub struct Cover {
 #[derive(Default)]
 pub struct Covers<'a> {
     /// By revision.
-    patterns: HashMap<(usize, QueueType), Cover>,
+    patterns: HashMap<(usize, QueueType), Vec<(&'a Share<'a>, Cover)>>,
     /// For the queues that flows name and that do not exist yet.
     names: HashMap<(&'a str, QueueType), Cover>,
 }
@@ -49,16 +49,21 @@ impl<'a> Covers<'a> {
             let Some(cover) = cover.filter(|cover| may_cover(decision, is_stored(cover))) else {
                 continue;
             };
-            match decision.queue.presence {
-                Presence::Future(id) => covers.patterns.insert((id, queue.kind), cover),
-                _ => covers.names.insert((&queue.name, queue.kind), cover),
-            };
+            match (decision.queue.presence, &decision.queue.share) {
+                (Presence::Future(id), Some(share)) => {
+                    covers.patterns.entry((id, queue.kind)).or_default().push((share, cover))
+                }
+                _ => drop(covers.names.insert((&queue.name, queue.kind), cover)),
+            }
         }
         covers
     }
 
     pub fn all(&self) -> impl Iterator<Item = (QueueType, &Cover)> {
-        let patterns = self.patterns.iter().map(|((_, kind), cover)| (*kind, cover));
+        let patterns = self
+            .patterns
+            .iter()
+            .flat_map(|((_, kind), shares)| shares.iter().map(|(_, cover)| (*kind, cover)));
         patterns.chain(self.names.iter().map(|((_, kind), cover)| (*kind, cover)))
     }
 
@@ -67,6 +72,8 @@ impl<'a> Covers<'a> {
     pub fn on(&self, input: &PlanInput, queue: &QueueInput) -> Vec<Cover> {
         let kind = queue.queue.kind;
         let patterns = queue.revisions.iter().filter_map(|&id| self.patterns.get(&(id, kind)));
+        let patterns =
+            patterns.flatten().filter(|(share, _)| share.includes(queue)).map(|(_, cover)| cover);
         let mut matching: Vec<_> =
             patterns.chain(self.names.get(&(&*queue.queue.name, kind))).cloned().collect();
         for (shard, member) in &queue.stored {
@@ -131,17 +138,16 @@ fn by_pattern(
         return None;
     }
     let kind = future.queue.queue.kind;
-    let member =
-        Member { tag: Tag::Flow(revision.flow.id.clone()), pattern: revision.pattern.clone()? };
+    let share = future.queue.share.as_ref()?;
     let definition = filled(
         waiting_with(revision, future, decisions).unwrap_or(future.next()),
         ApplyTo::only(kind),
     );
     Some(Cover {
-        member,
+        member: share.member.clone(),
         priority: revision.priority(),
         definition,
-        may_share: revision.spec.queues.may_share(),
+        may_share: revision.spec.queues.may_share() && share.is_whole(),
     })
 }
 
@@ -176,7 +182,7 @@ fn may_cover(decision: &QueueDecision, is_stored: bool) -> bool {
     }
     decision.errors().all(|(_, error)| match error.reason {
         Reason::UnsupportedSetting => false,
-        // A cover that is there stays, withdrawn, or each of its queues would need a member.
+        // A cover that is there stays, diverted or withdrawn, or each of its queues would need a member.
         reason => !reason.concerns_route() || is_stored,
     })
 }

@@ -5,6 +5,7 @@ use super::{
     admission::{Admission, Refusals},
     covers::Covers,
     input::{InForce, PlanInput, Presence, QueueInput, Revision},
+    net::Net,
     queue::{QueueDecision, QueuePlanner},
 };
 
@@ -14,6 +15,7 @@ pub struct Decision<'a> {
     pub refusals: Refusals,
     /// For each of the input's queues, unless flowexp has nothing to do with it.
     pub queues: Vec<Option<QueueDecision<'a>>>,
+    pub net: Net,
     pub covers: Covers<'a>,
     pub timers: Vec<Timer>,
 }
@@ -28,22 +30,40 @@ impl<'a> Decision<'a> {
             known => known,
         };
         let mut queues: Vec<_> = input.queues.iter().enumerate().map(decide).collect();
+        let net = Net::plan(input, &queues);
+        let planner = planner.under(&net.nets);
+        if net.nets != input.nets {
+            queues.iter_mut().for_each(|slot| decide_again(&planner, slot));
+        }
         let covers = Covers::new(input, &queues);
         for (queue, slot) in input.queues.iter().zip(&mut queues).filter(|(it, _)| is_temporary(it))
         {
             *slot = decide_temporary(&planner, &covers, queue);
         }
         timers.extend(queues.iter().flatten().flat_map(|it| it.transition.timers.iter().cloned()));
-        Self { input, in_force, refusals, queues, covers, timers }
+        Self { input, in_force, refusals, queues, net, covers, timers }
     }
 
     pub fn planner(&self) -> QueuePlanner<'a, '_> {
-        QueuePlanner::new(self.input, &self.in_force)
+        QueuePlanner::new(self.input, &self.in_force).under(&self.net.nets)
     }
 
     /// The decisions about the queues that exist.
     pub fn existing(&self) -> impl Iterator<Item = &QueueDecision<'a>> {
         self.queues.iter().flatten().filter(|decision| decision.queue.exists())
+    }
+}
+
+/// For when the net changes, which matters only to a queue with a broken route or a kept one.
+fn decide_again<'a>(planner: &QueuePlanner<'a, '_>, slot: &mut Option<QueueDecision<'a>>) {
+    let is_plain = |it: &QueueDecision| {
+        it.proven.proofs.values().all(Result::is_ok) && *it.next() == it.layers.definition
+    };
+    if let Some(earlier) = slot.take_if(|it| !is_plain(it)) {
+        // If it is the new net that ends its loss, then that is urgent.
+        *slot = planner
+            .decide(earlier.queue)
+            .map(|it| QueueDecision { is_urgent: it.is_urgent || earlier.is_urgent, ..it });
     }
 }
 

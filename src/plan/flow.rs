@@ -37,12 +37,21 @@ pub struct Flow {
     pub wanted: Result<Arc<Spec>, Vec<Finding>>,
     /// The last spec that was accepted. It stays in force while `wanted` is refused.
     pub applied: Option<Arc<Spec>>,
+    pub lift: Option<Lift>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lift {
+    /// Its TTL and limits are off its queues.
+    InForce,
+    /// A limit that a backlog has outgrown meanwhile needs an approval that was given since.
+    Ended { is_approved: bool },
 }
 
 impl Flow {
     /// A flow that has not been applied before.
     pub fn new(id: FlowId, spec: Spec) -> Self {
-        Self { id, mode: Mode::Active, wanted: Ok(spec.into()), applied: None }
+        Self { id, mode: Mode::Active, wanted: Ok(spec.into()), applied: None, lift: None }
     }
 
     /// Whether planning it takes its queues' bytes or consumers, which cost a slow request.

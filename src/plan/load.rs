@@ -1,7 +1,10 @@
-//! How full a flow's queues are. This changes with traffic, so it is for metrics and never a status.
+//! What a flow's queues have on the broker, and how full they are. The latter changes with traffic,
+//! so it is for metrics and never a status.
+
+use std::collections::BTreeSet;
 
 use super::{Limit, Spec};
-use crate::model::{Backlog, Millis, Setting, Settings};
+use crate::model::{Millis, Queue, Setting, Settings};
 
 /// How the broker's settings depart from a flow's spec. Of several, the first listed is shown.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -23,6 +26,10 @@ pub struct Load {
     /// The lowest that any of its queues has.
     pub ttl: Option<Millis>,
     pub limit: Option<Limit>,
+    /// All that its lasting queues have.
+    pub ttls: BTreeSet<Option<Millis>>,
+    /// The same for limits, in messages and in bytes.
+    pub limits: BTreeSet<[Option<u64>; 2]>,
     /// Ready in the fullest queue.
     pub messages: u64,
     pub bytes: Option<u64>,
@@ -45,7 +52,27 @@ impl Load {
         Self { ttl: spec.ttl(), limit: spec.limit, ..Self::default() }
     }
 
-    pub(super) fn add(&mut self, backlog: &Backlog, settings: &Settings) {
+    pub(super) fn add_state(&mut self, state: Option<State>) {
+        self.state = self.state.into_iter().chain(state).min();
+    }
+
+    /// The spec's TTL and limit count only until there is a queue.
+    pub(super) fn add_settings(&mut self, settings: &Settings) {
+        self.ttls.insert(settings.message_ttl.map(|ttl| ttl.value));
+        self.ttl = self.ttls.iter().flatten().next().copied();
+        if self.limits.insert(settings.limits()) {
+            let [messages, bytes] =
+                [0, 1].map(|at| self.limits.iter().filter_map(|it| it[at]).min());
+            let overflow = self
+                .limit
+                .filter(|_| !settings.is_bounded())
+                .map_or(settings.overflow.value, |it| it.overflow);
+            self.limit = messages.or(bytes).map(|_| Limit { messages, bytes, overflow });
+        }
+    }
+
+    pub(super) fn add(&mut self, queue: &Queue, settings: &Settings) {
+        let backlog = queue.backlog.unwrap_or_default();
         self.messages = self.messages.max(backlog.ready);
         self.bytes = self.bytes.max(backlog.bytes);
         self.held += backlog.held;
@@ -53,10 +80,13 @@ impl Load {
             Some(size? as f64 / limit?.value.max(1) as f64)
         };
         let shares = [
-            self.usage,
             share(Some(backlog.ready), settings.max_length),
             share(backlog.bytes, settings.max_bytes),
         ];
-        self.usage = shares.into_iter().flatten().reduce(f64::max);
+        let usage = shares.into_iter().flatten().reduce(f64::max);
+        if usage > self.usage {
+            self.usage = usage;
+            self.full_queue = (usage >= Some(1.0)).then(|| queue.name.clone());
+        }
     }
 }

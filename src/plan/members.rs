@@ -7,9 +7,10 @@ use super::{
     covers::priority_over,
     decision::Decision,
     encode::{Member, Tag, Terms, Wanted, filled},
+    input::Presence,
     queue::QueueDecision,
 };
-use crate::model::{ApplyTo, Definition, Priority};
+use crate::model::{ApplyTo, Definition, Priority, key};
 
 /// The queues that the gate does not let change, each with its cause.
 pub type Held = BTreeMap<String, String>;
@@ -31,7 +32,17 @@ pub fn members<'a>(decision: &Decision<'a>, held: &Held) -> Wanted<'a> {
         if let Some(priority) = priority(decision, queue, next) {
             let terms = Terms { apply_to, priority, definition: filled(next, apply_to) };
             wanted.add(terms, Member::by_name(tag(queue), name), true);
+        } else if let Some(priority) = drained_mark(decision, queue) {
+            let definition = filled(&Definition::default(), apply_to);
+            wanted.add(
+                Terms { apply_to, priority, definition },
+                Member::by_name(Tag::Shield, name),
+                true,
+            );
         }
+    }
+    for (terms, member) in &decision.net.members {
+        wanted.add(terms.clone(), member.clone(), true);
     }
     wanted
 }
@@ -39,7 +50,8 @@ pub fn members<'a>(decision: &Decision<'a>, held: &Held) -> Wanted<'a> {
 /// Why the queue has a member of its own, if it gets one.
 pub fn tag(queue: &QueueDecision) -> Tag {
     let is_shield = queue.layers.is_shielded || queue.transition.is_shield;
-    match (queue.layers.top(), queue.current.tag().and_then(Tag::flow)) {
+    let hidden = || queue.queue.hidden_route(queue.layers.base)?.1.tag.flow();
+    match (queue.layers.top(), queue.current.tag().and_then(Tag::flow).or_else(hidden)) {
         (Some(top), _) => Tag::Flow(top.flow.id.clone()),
         (None, Some(flow)) if !is_shield => Tag::Draining(flow.clone()),
         (None, _) => Tag::Shield,
@@ -73,9 +85,22 @@ fn priority(decision: &Decision, queue: &QueueDecision, next: &Definition) -> Op
     layers.outranking().is_none_or(|shadow| priority < shadow.priority).then_some(priority)
 }
 
+/// The priority of an empty member between a cover and the foreign policy that has taken the queue.
+/// It records that the queue has drained, or each new message would bring the cover's route back.
+fn drained_mark(decision: &Decision, queue: &QueueDecision) -> Option<Priority> {
+    let base =
+        queue.layers.base.filter(|base| !base.is_managed() && queue.layers.top().is_none())?;
+    let is_routeless = || queue.queue.settings(&base.definition).exchange().is_none();
+    let covers = decision.covers.on(decision.input, queue.queue);
+    let cover = covers.iter().find(|it| it.definition.contains_key(key::DEAD_LETTER_EXCHANGE))?;
+    let is_needed = queue.queue.presence == Presence::Lasting && is_routeless();
+    Some(cover.priority.next()).filter(|priority| is_needed && *priority < base.priority)
+}
+
 /// Whether the queue has `next` without flowexp, but for keys that no new policy may have.
 fn needs_no_policy(decision: &Decision, queue: &QueueDecision, next: &Definition) -> bool {
     let request = decision.input.request;
     let base = queue.layers.base.map(|base| request.writable(&base.definition));
-    base.unwrap_or_default() == request.writable(next)
+    let (base, next) = (base.unwrap_or_default(), request.writable(next));
+    base == next || base == filled(&next, ApplyTo::only(queue.queue.queue.kind))
 }

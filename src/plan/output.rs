@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::{
-    Declaration, Flow, FlowId, PlannedWrite, Timer, Verdict,
+    Declaration, Flow, FlowId, PlannedWrite, State, Timer, Verdict, Watched,
     checking::Urgent,
     decision::Decision,
     input::Presence,
@@ -47,6 +47,7 @@ pub struct Plan {
     pub timers: Vec<Timer>,
     /// The bindings that it depends on.
     pub consulted: Scope,
+    pub watched: Watched,
     /// Draining routes are on the broker, or queues that name the wrong policy.
     pub(super) has_leftover_policies: bool,
 }
@@ -65,6 +66,8 @@ pub struct QueuePlan {
     pub policy: Option<String>,
     /// Where the messages of each cause that can kill there go, under what the flows ask for.
     pub proofs: Arc<BTreeMap<Cause, Proof>>,
+    /// The causes whose messages have no route, and end in the rescue queue.
+    pub rescued: Vec<Cause>,
     /// The definition that the gate does not let it have, and why.
     pub held: Option<(Definition, String)>,
     /// `Some` for a temporary queue: its findings, which no status shows and none blocks a flow.
@@ -87,6 +90,7 @@ impl Plan {
             has_intermediates: decision.existing().any(|it| it.transition.intermediate.is_some()),
             wants_statistics: !decision.timers.is_empty(),
             timers: decision.timers.clone(),
+            watched: Watched::of(decision),
             has_leftover_policies: input.stored.members().any(|(_, it)| it.tag.is_draining()),
             ..Self::default()
         };
@@ -94,6 +98,7 @@ impl Plan {
             plan.add_queue(&planner, queue, held.get(&queue.queue.queue.name));
         }
         plan.add_members(decision);
+        plan.add_net(decision);
         plan.add_stale_queues(decision);
         for verdict in &mut plan.verdicts {
             verdict.findings.sort_unstable();
@@ -167,10 +172,21 @@ impl Plan {
             passing_findings = Some(findings.map(|(_, finding)| softened(finding)).collect());
         } else {
             findings.for_each(|(flow, finding)| self.verdicts[flow].findings.push(finding));
+            for revision in input.selecting(queue).filter(|it| planner.in_force.has(it)) {
+                let is_spared =
+                    layers.is_shielded && !layers.revisions.iter().any(|it| it.id == revision.id);
+                if !is_spared {
+                    self.verdicts[revision.position].load.add_settings(&before);
+                }
+            }
+            if let Some(flow) = left().filter(|_| layers.top().is_none() && before.is_diverted()) {
+                self.verdicts[flow].load.add_state(Some(State::Diverted));
+            }
             for revision in &layers.revisions {
                 let verdict = &mut self.verdicts[revision.position];
                 verdict.settled &= decided.is_in_force();
-                verdict.load.add(&queue.queue.backlog.unwrap_or_default(), &after);
+                verdict.load.add(&queue.queue, &after);
+                verdict.load.add_state(decided.state());
                 let mut own = decided.errors().filter(|(flow, _)| *flow == revision.position);
                 verdict.load.broken_routes +=
                     u64::from(own.any(|(_, e)| e.reason.concerns_route()));
@@ -185,6 +201,7 @@ impl Plan {
             definition: target.clone(),
             policy: queue.queue.policy.clone(),
             proofs: decided.proven.proofs.clone(),
+            rescued: decided.proven.rescued.clone(),
             held: held.map(|cause| (decided.next().clone(), cause.clone())),
             passing_findings,
         });
@@ -202,6 +219,19 @@ impl Plan {
             if let Some(flow) = input.flow_position(id) {
                 self.verdicts[flow].settled = false;
             }
+        }
+    }
+
+    /// A flow is not settled before its net is.
+    fn add_net(&mut self, decision: &Decision) {
+        let net = &decision.net;
+        let is_pending = !net.missing.is_empty() || !decision.input.nets.includes(&net.nets);
+        for &flow in &net.flows {
+            self.verdicts[flow].settled &= !is_pending;
+            self.verdicts[flow].load.rescued = decision.input.rescued();
+        }
+        for (flow, warning) in &net.warnings {
+            self.verdicts[*flow].findings.push(warning.clone());
         }
     }
 

@@ -16,6 +16,11 @@ impl Owner {
         Self(short_hash(&(installation, kind, namespace, name), 10))
     }
 
+    /// The mark on what all owners in a vhost use, and none may delete.
+    pub fn shared() -> Self {
+        Self("shared".into())
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }

@@ -7,7 +7,7 @@ use super::{
     admission::{Admission, Refusals},
     checking::{Urgent, each_that_passes, policy_writes},
     decision::Decision,
-    encode::{self, Stored},
+    encode::{self, Stored, Tag},
     input::PlanInput,
     members,
     topology::{self, Gap},
@@ -30,7 +30,13 @@ pub fn plan(request: Request) -> Plan {
     };
     let unused = topology::unused(request, &input.wait_queues, &input.router);
 
-    let mut plan = Plan::describe(&decision, &held, declaring.declarations, writes);
+    let net = decision
+        .net
+        .missing
+        .iter()
+        .map(|object| Declaration { flow: None, object: object.clone() });
+    let declarations = declaring.declarations.into_iter().chain(net).collect();
+    let mut plan = Plan::describe(&decision, &held, declarations, writes);
     plan.urgent = urgent;
     plan.removals = each_that_passes(&decision, unused.due);
     plan.has_unused_ladders = !unused.timers.is_empty();
@@ -64,6 +70,7 @@ fn urgent_of(decision: &Decision) -> Urgent {
     if tags.is_empty() {
         return Urgent::default();
     }
+    tags.insert(Tag::Net);
     let (writes, _) = policy_writes(decision, Some(&tags));
     Urgent { withdraws: !writes.is_empty() && endangered().any(|it| it.withdraws), writes }
 }

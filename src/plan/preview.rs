@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{Flow, Owner, Plan, QueuePlan, Rejections, Request, Timers, plan};
+use super::{Flow, Owner, Plan, QueuePlan, RESCUE_LIMIT, Rejections, Request, Timers, plan};
 use crate::model::{Backlog, Snapshot};
 
 /// More steps than any change takes, unless someone else keeps writing.
@@ -21,7 +21,14 @@ pub fn preview(owner: &Owner, flows: &[Flow], snapshot: &Snapshot) -> (Plan, Sna
     snapshot.match_policies();
     let (timers, rejections) = (&Timers::all_elapsed(), &Rejections::default());
     let mut step = || {
-        let step = plan(Request { owner, flows: &flows, snapshot: &snapshot, timers, rejections });
+        let step = plan(Request {
+            owner,
+            flows: &flows,
+            snapshot: &snapshot,
+            timers,
+            rejections,
+            rescue_limit: RESCUE_LIMIT,
+        });
         step.apply_to(&mut flows, &mut snapshot);
         step
     };

@@ -13,7 +13,11 @@ pub struct Request<'a> {
     pub snapshot: &'a Snapshot,
     pub timers: &'a Timers,
     pub rejections: &'a Rejections,
+    /// With more messages than this in the rescue queue, the TTLs that feed it are withdrawn.
+    pub rescue_limit: u64,
 }
+
+pub const RESCUE_LIMIT: u64 = 1_000_000;
 
 /// What the broker has refused lately. The plan does without it, rather than failing on it again.
 #[derive(Clone, Debug, Default)]

@@ -8,8 +8,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use super::script::{Origin, Probe};
 use crate::{
     model::{
-        ApplyTo, Binding, Cause, Definition, DestinationType, Exchange, Overflow, Pattern, Policy,
-        Priority, Queue, QueueType, Snapshot, exchanges_with_alternates, key,
+        ApplyTo, Binding, Cause, Definition, DestinationType, EffectiveExchange, Exchange,
+        Overflow, Pattern, Policy, Priority, Queue, QueueType, Snapshot, is_rescue_exchange, key,
     },
     plan::{Owner, Role, role},
 };
@@ -85,9 +85,11 @@ impl Stage {
         let declared: HashMap<_, _> =
             vhost.exchanges.iter().map(|x| (x.name.as_str(), x)).collect();
         // Of tied policies, one without an alternate is taken to win.
-        let mut unvisited: HashMap<_, _> = exchanges_with_alternates(vhost)
-            .map(|(name, kind, alternates)| (name, (kind, alternates.into_iter().min().flatten())))
-            .collect();
+        let mut unvisited: HashMap<_, _> =
+            EffectiveExchange::of_all(&vhost.exchanges, &vhost.policies)
+                .iter()
+                .map(|it| (it.name, (it.kind, it.alternates().into_iter().min().flatten())))
+                .collect();
         let mut outbound: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for binding in &vhost.bindings {
             outbound.entry(binding.source.as_str()).or_default().push(binding);
@@ -98,7 +100,8 @@ impl Stage {
             let Some((kind, alternate)) = unvisited.remove(name) else { continue };
             let own = declared.get(name).filter(|_| !name.starts_with("amq."));
             self.exchanges.extend(own.map(|&exchange| exchange.clone()));
-            if let Some(alternate) = alternate {
+            // A probe that only the safety net catches has no route.
+            if let Some(alternate) = alternate.filter(|it| !is_rescue_exchange(it)) {
                 open.push_back(alternate);
                 if own.is_none_or(|own| !own.arguments.contains_key(key::ALTERNATE_EXCHANGE)) {
                     let definition = Definition::from_iter([(key::ALTERNATE_EXCHANGE, alternate)]);

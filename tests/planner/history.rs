@@ -24,6 +24,10 @@ pub enum Event {
     Silence(&'static str),
     /// The exchange is deleted, or declared again.
     Toggle(&'static str),
+    /// The exchange loses its bindings.
+    Unbind(&'static str),
+    /// The flow's lift begins, or ends.
+    Lift(&'static str),
     /// `dlx` leads only to the temporary queue.
     Tap,
     Foreign(&'static str, i32, Value),
@@ -113,8 +117,8 @@ fn spec() -> impl Strategy<Value = Value> {
         vec!["expired"],
         vec!["expired", "maxlen", "rejected", "delivery_limit"],
     ]);
-    (queues, killers, option::weighted(0.75, route()), option::of(select(vec![100, 101, 150])), discard).prop_map(
-        |(queues, (ttl, limit, deliveries, unused), route, priority, mut discard)| {
+    (queues, killers, option::weighted(0.75, route()), option::of(select(vec![100, 101, 150])), discard, prop::bool::weighted(0.6)).prop_map(
+        |(queues, (ttl, limit, deliveries, unused), route, priority, mut discard, rescue)| {
             discard.extend(unused.map(|_| "unused_queue"));
             let mut spec = route.unwrap_or(json!({}));
             if queues["names"].is_null() {
@@ -122,7 +126,7 @@ fn spec() -> impl Strategy<Value = Value> {
             }
             let fields = json!({
                 "queues": queues, "messageTTL": ttl, "limit": limit, "deliveryLimit": deliveries,
-                "unusedQueueTTL": unused, "priority": priority, "discard": discard,
+                "unusedQueueTTL": unused, "priority": priority, "discard": discard, "rescue": rescue,
             });
             spec.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
             spec
@@ -174,6 +178,8 @@ pub fn event() -> impl Strategy<Value = Event> {
         8 => (queue(), contents()).prop_map(|(queue, contents)| Event::Fill(queue, contents)),
         1 => queue().prop_map(Event::Silence),
         2 => select(vec!["dlx", "other", "keyed"]).prop_map(Event::Toggle),
+        2 => select(vec!["dlx", "other", "keyed"]).prop_map(Event::Unbind),
+        1 => flow().prop_map(Event::Lift),
         1 => Just(Event::Tap),
         4 => foreign.prop_map(|(pattern, priority, keys)| Event::Foreign(pattern, priority, keys)),
         1 => Just(Event::NoForeign),

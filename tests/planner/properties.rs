@@ -135,6 +135,7 @@ proptest! {
                 inherited: Settings::of(queue, version, None, None),
                 is_draining: true,
                 counts_are_fresh: true,
+                spares_backlog: false,
             };
             let gate = Gate { snapshot, router: &Router::new(snapshot), waiver_of };
             if gate.check(std::slice::from_ref(&write)).is_ok() {

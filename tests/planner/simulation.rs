@@ -7,7 +7,7 @@ use std::{
 
 use flowexp::{
     model::{ApplyTo, Backlog, Definition, Pattern, Policy, Queue, QueueType, Write},
-    plan::{Mode, Plan, Timers},
+    plan::{Lift, Mode, Plan, Timers},
 };
 use proptest::prelude::*;
 
@@ -75,6 +75,15 @@ impl Simulation {
                 world.delete_exchange(name)
             }
             Event::Toggle(name) => declare(world, name),
+            Event::Unbind(name) => world.snapshot.bindings.retain(|binding| binding.source != name),
+            Event::Lift(name) => {
+                if let Some(at) = position(name) {
+                    world.flows[at].lift = match world.flows[at].lift {
+                        Some(Lift::InForce) => Some(Lift::Ended { is_approved: false }),
+                        _ => Some(Lift::InForce),
+                    };
+                }
+            }
             Event::Tap => {
                 world.delete_exchange("dlx");
                 world.exchange("dlx", "fanout");

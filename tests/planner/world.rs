@@ -116,7 +116,14 @@ impl World {
     /// The queues name whichever policies the test has given them.
     pub fn plan_with(&self, timers: &Timers) -> Plan {
         let Self { owner, flows, snapshot, rejections } = self;
-        plan::plan(Request { owner, flows, snapshot, timers, rejections })
+        plan::plan(Request {
+            owner,
+            flows,
+            snapshot,
+            timers,
+            rejections,
+            rescue_limit: plan::RESCUE_LIMIT,
+        })
     }
 
     /// Plans on a clock that stands at `seconds`, and keeps the timers running that it needs.
@@ -188,9 +195,10 @@ pub fn errors(plan: &Plan, name: &str) -> Vec<Reason> {
     reasons
 }
 
-/// A flow on the queue `work` with a TTL of one second and the route `dlx`, but for `changes`.
+/// A flow on the queue `work` with a TTL of one second, the route `dlx` and no safety net, but for
+/// `changes`.
 pub fn work(changes: Value) -> Value {
-    let mut spec = json!({"queues": {"names": ["work"]}, "messageTTL": "1s", "deadLetter": {"exchange": "dlx"}});
+    let mut spec = json!({"queues": {"names": ["work"]}, "messageTTL": "1s", "deadLetter": {"exchange": "dlx"}, "rescue": false});
     for (field, value) in changes.as_object().unwrap() {
         spec[field] = value.clone();
     }

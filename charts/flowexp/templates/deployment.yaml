@@ -44,6 +44,9 @@ spec:
             - --listen={{ $host }}:{{ .Values.listen.port }}
             - --interval={{ .Values.interval }}
             - --deletion-timeout={{ .Values.deletionTimeout }}
+            {{- if hasKey .Values "rescueLimit" }}
+            - --rescue-limit={{ int64 .Values.rescueLimit }}
+            {{- end }}
             - --log-format={{ .Values.log.format }}
             {{- range .Values.watchNamespaces }}
             - --namespace={{ . }}

@@ -233,7 +233,10 @@ impl QueueView {
     ) -> Self {
         let fates = plan.proofs.iter().map(|(cause, proof)| match proof {
             Err(failure) if topology.hides(failure.reason()) => (*cause, Fate::Unchecked),
-            proof => (*cause, Fate::of(proof.clone(), &plan.after)),
+            Err(failure) if plan.rescued.contains(cause) => {
+                (*cause, Fate::Rescued(failure.clone()))
+            }
+            proof => (*cause, Fate::without_net(proof.clone(), &plan.after)),
         });
         let arguments = plan.definition.iter().filter(|(name, _)| key::concerns_expiry(name));
         Self {

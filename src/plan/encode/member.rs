@@ -2,8 +2,9 @@
 
 use std::fmt;
 
+use super::packing;
 use crate::{
-    model::Pattern,
+    model::{Pattern, Policy},
     plan::{FlowId, Spec},
 };
 
@@ -21,6 +22,8 @@ pub enum Tag {
     Draining(FlowId),
     /// The queue holds dead letters or retries, and is kept from broad policies and flows.
     Shield,
+    /// The exchange is on a route, and has the safety net.
+    Net,
     /// Someone else edited it in.
     Stray,
 }
@@ -29,7 +32,7 @@ impl Tag {
     pub fn flow(&self) -> Option<&FlowId> {
         match self {
             Self::Flow(id) | Self::Draining(id) => Some(id),
-            Self::Shield | Self::Stray => None,
+            Self::Shield | Self::Net | Self::Stray => None,
         }
     }
 
@@ -42,6 +45,7 @@ impl Tag {
         match text.strip_prefix("left:") {
             Some(rest) => id(rest).map(Self::Draining),
             None if text == "kept" => Some(Self::Shield),
+            None if text == "net" => Some(Self::Net),
             None => id(text).map(Self::Flow),
         }
     }
@@ -71,27 +75,55 @@ impl Member {
         matches!(&self.tag, Tag::Flow(id) if id == flow)
     }
 
+    /// The one name that it matches, if it is by name.
+    pub fn name(&self) -> Option<String> {
+        Some(packing::literal(&self.pattern)?.iter().filter_map(|it| it.chars().last()).collect())
+    }
+
+    /// One pattern for all. Names with the same tag share an alternative.
     pub fn join<'a>(members: impl IntoIterator<Item = &'a Self>) -> String {
-        members.into_iter().map(Self::to_string).collect::<Vec<_>>().join("|")
+        let mut alternatives: Vec<(&Self, Vec<Vec<&str>>)> = Vec::new();
+        for member in members {
+            let name = packing::literal(&member.pattern).filter(|_| member.tag != Tag::Stray);
+            let alike = alternatives
+                .iter_mut()
+                .find(|(it, names)| !names.is_empty() && it.tag == member.tag);
+            match (name, alike) {
+                (Some(name), Some((_, names))) => names.push(name),
+                (name, _) => alternatives.push((member, Vec::from_iter(name))),
+            }
+        }
+        let written = alternatives.iter().map(|(first, names)| match names.len() {
+            0 | 1 => first.to_string(),
+            _ => Self { tag: first.tag.clone(), pattern: packing::pack(names) }.to_string(),
+        });
+        written.collect::<Vec<_>>().join("|")
     }
 
     pub fn split(mut pattern: &str) -> Vec<Self> {
         let separator = format!("|{TAG_START}");
         let mut members = Vec::new();
         while let Some(end) = pattern.find(&separator) {
-            members.push(Self::parse(&pattern[..end]));
+            members.extend(Self::parse(&pattern[..end]));
             pattern = &pattern[end + 1..];
         }
-        members.push(Self::parse(pattern));
+        members.extend(Self::parse(pattern));
         members
     }
 
-    fn parse(text: &str) -> Self {
+    fn parse(text: &str) -> Vec<Self> {
         let tagged = text.strip_prefix(TAG_START).and_then(|rest| rest.split_once(')'));
         let parsed = tagged.and_then(|(tag, pattern)| Some((Tag::parse(tag)?, pattern)));
         let (tag, pattern) = parsed.unwrap_or((Tag::Stray, text));
-        Self { tag, pattern: pattern.into() }
+        let names = packing::unpack(pattern).filter(|_| tag != Tag::Stray);
+        let patterns = names.unwrap_or_else(|| vec![pattern.into()]).into_iter();
+        patterns.map(|pattern| Self { tag: tag.clone(), pattern }).collect()
     }
+}
+
+/// Whether it is some owner's safety net.
+pub fn is_net(policy: &Policy) -> bool {
+    policy.is_managed() && policy.pattern.starts_with("(?#net)")
 }
 
 /// Whether the flow's pattern, with its tag and exclusions, is short enough for any broker.
@@ -107,6 +139,7 @@ impl fmt::Display for Member {
             Tag::Flow(id) => write!(f, "{TAG_START}{id})")?,
             Tag::Draining(id) => write!(f, "{TAG_START}left:{id})")?,
             Tag::Shield => write!(f, "{TAG_START}kept)")?,
+            Tag::Net => write!(f, "{TAG_START}net)")?,
             Tag::Stray => {}
         }
         f.write_str(&self.pattern)

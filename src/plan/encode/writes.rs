@@ -72,20 +72,19 @@ struct Draft<'a> {
     coming: Vec<&'a Member>,
     /// Its terms were edited by someone else, and are put back.
     restored: bool,
-    bytes: usize,
 }
 
 impl<'a> Draft<'a> {
     fn empty(name: String, terms: &'a Terms) -> Self {
         let (staying, going, coming) = Default::default();
-        Self { name, terms, staying, going, coming, restored: false, bytes: 0 }
+        Self { name, terms, staying, going, coming, restored: false }
     }
 
     fn of(shard: &'a Shard, terms: &'a Terms, mut stays: impl FnMut(&'a Member) -> bool) -> Self {
         let (staying, going) = shard.members.iter().partition(|member| stays(member));
         let empty = Self::empty(shard.policy.name.clone(), terms);
         let restored = *terms != shard.terms;
-        Self { staying, going, restored, bytes: shard.policy.pattern.len() + 1, ..empty }
+        Self { staying, going, restored, ..empty }
     }
 
     fn addition(&self) -> Option<Proposal> {
@@ -111,8 +110,25 @@ impl<'a> Draft<'a> {
     }
 
     /// A dead-letter queue is shielded before anything is sent to it.
-    fn urgency(&self) -> (bool, Priority) {
-        (self.coming.iter().any(|member| member.tag == Tag::Shield), self.terms.priority)
+    fn urgency(&self) -> (bool, (bool, Priority)) {
+        (self.coming.iter().any(|member| member.tag == Tag::Shield), self.rank())
+    }
+
+    /// The net comes before the policies that count on it, and goes after them.
+    fn rank(&self) -> (bool, Priority) {
+        (self.terms.apply_to == ApplyTo::Exchanges, self.terms.priority)
+    }
+
+    /// Takes as many of the first `members` as it has room for, and returns the rest.
+    fn fill<'m>(&mut self, members: &'m [&'a Member]) -> &'m [&'a Member] {
+        let present = || self.going.iter().chain(&self.staying).chain(&self.coming);
+        let fits = |count: &usize| {
+            Member::join(present().chain(&members[..*count]).copied()).len() <= MAX_PATTERN_BYTES
+        };
+        let count =
+            Vec::from_iter(1..=members.len().min(MAX_PATTERN_BYTES / 2)).partition_point(fits);
+        self.coming.extend(&members[..count]);
+        &members[count..]
     }
 }
 
@@ -154,15 +170,14 @@ pub fn writes(
         }
     }
     for (stem, (terms, unplaced, mut shards)) in groups {
-        for member in unplaced.into_iter().filter(|member| is_in_scope(member)) {
-            place(member, &stem, terms, &mut shards);
-        }
+        let unplaced: Vec<_> = unplaced.into_iter().filter(|member| is_in_scope(member)).collect();
+        place(&unplaced, &stem, terms, &mut shards);
         drafts.append(&mut shards);
     }
 
     drafts.sort_by_cached_key(|draft| Reverse(draft.urgency()));
     let mut writes: Vec<_> = drafts.iter().filter_map(Draft::addition).collect();
-    drafts.sort_by_key(|draft| draft.terms.priority);
+    drafts.sort_by_key(Draft::rank);
     writes.extend(drafts.iter().filter_map(Draft::removal));
     for proposal in &mut writes {
         // A stored policy may have a key that the broker would not take again.
@@ -173,17 +188,22 @@ pub fn writes(
     writes
 }
 
-/// Puts a member into the first shard with room. Members never move between shards.
-fn place<'a>(member: &'a Member, stem: &str, terms: &'a Terms, shards: &mut Vec<Draft<'a>>) {
-    let bytes = member.to_string().len();
-    let roomy = shards.iter().position(|shard| shard.bytes + bytes <= MAX_PATTERN_BYTES);
-    let position = roomy.unwrap_or_else(|| {
+/// Puts members into the first shards with room. Members never move between shards.
+fn place<'a>(
+    mut members: &[&'a Member],
+    stem: &str,
+    terms: &'a Terms,
+    shards: &mut Vec<Draft<'a>>,
+) {
+    for shard in &mut *shards {
+        members = shard.fill(members);
+    }
+    while let [first, rest @ ..] = members {
         let taken: HashSet<_> = shards.iter().map(|shard| shard.name.as_str()).collect();
         let mut names = (0..=shards.len()).map(|number| format!("{stem}-{number}"));
         let name = names.find(|name| !taken.contains(name.as_str())).unwrap_or_default();
-        shards.push(Draft::empty(name, terms));
-        shards.len() - 1
-    });
-    shards[position].coming.push(member);
-    shards[position].bytes += bytes + 1;
+        let mut shard = Draft { coming: vec![first], ..Draft::empty(name, terms) };
+        members = shard.fill(rest);
+        shards.push(shard);
+    }
 }

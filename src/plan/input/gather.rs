@@ -7,11 +7,12 @@ use std::{
 };
 
 use super::{
+    future::add_future,
     queue::{Presence, QueueInput},
     revision::{InForce, Revision},
 };
 use crate::{
-    model::{NameIndex, Pattern, Policy, Queue, QueueType, Snapshot, rank},
+    model::{NameIndex, Pattern, Queue, QueueType, Snapshot, rank},
     plan::{
         Flow, Include, Mode, Spec,
         encode::{Stored, Tag},
@@ -107,7 +108,16 @@ fn named<'a>(
     (entries.into_iter().zip(gathered))
         .map(|((queue, presence), ((foreign, operator), (stored, revisions)))| {
             let operator = operator.first().map(|policy| &policy.definition);
-            QueueInput { queue, presence, version, foreign, operator, stored, revisions }
+            QueueInput {
+                queue,
+                presence,
+                version,
+                foreign,
+                operator,
+                stored,
+                revisions,
+                share: None,
+            }
         })
         .collect()
 }
@@ -123,55 +133,4 @@ fn awaited<'a>(snapshot: &Snapshot, revisions: &[Revision<'a>]) -> BTreeSet<(&'a
         }
     }
     awaited
-}
-
-/// A future queue inherits only from what is sure to match it, whatever its name will be.
-fn add_future<'a>(
-    queues: &mut Vec<QueueInput<'a>>,
-    snapshot: &'a Snapshot,
-    stored: &'a Stored<'a>,
-    revisions: &mut [Revision<'a>],
-) {
-    let version = snapshot.version;
-    let (foreign, operator) = (broad(stored.foreign()), broad(&snapshot.operator_policies));
-    let mut families: HashMap<_, Vec<_>> = HashMap::new();
-    for &Revision { id, spec, .. } in &*revisions {
-        if let Some(prefix) = spec.queues.whole_family() {
-            families.entry(prefix).or_default().push((id, spec));
-        }
-    }
-    for revision in revisions {
-        let spec = revision.spec;
-        let Include::Pattern(pattern) = &spec.queues.include else { continue };
-        let starts = (0..=pattern.prefix().len()).filter_map(|end| pattern.prefix().get(..end));
-        let below: Vec<_> = (starts.filter_map(|start| families.get(start)).flatten())
-            .filter(|(_, lower)| lower.priority < spec.priority)
-            .map(|(id, lower)| (*id, lower.queues.kind))
-            .collect();
-        for kind in spec.queues.kinds() {
-            let sure = |(own, policy): &(Pattern, &'a Policy)| {
-                let matches = own.matches_all_from(pattern.prefix());
-                (matches && policy.suits(kind, version)).then_some(*policy)
-            };
-            let below = below.iter().filter(|(_, only)| only.is_none_or(|only| only == kind));
-            revision.queues.push(queues.len());
-            queues.push(QueueInput {
-                queue: Cow::Owned(Queue::new("", kind)),
-                presence: Presence::Future(revision.id),
-                version,
-                foreign: foreign.iter().filter_map(sure).collect(),
-                operator: operator.iter().find_map(sure).map(|policy| &policy.definition),
-                stored: Vec::new(),
-                revisions: below.map(|(lower, _)| *lower).chain([revision.id]).collect(),
-            });
-        }
-    }
-}
-
-/// The policies that match whole families of names, the winner first.
-fn broad<'p>(policies: impl IntoIterator<Item = &'p Policy>) -> Vec<(Pattern, &'p Policy)> {
-    let parsed = policies.into_iter().filter_map(|p| Some((Pattern::new(&p.pattern).ok()?, p)));
-    let mut broad: Vec<_> = parsed.filter(|(own, _)| own.matches_all_from(own.prefix())).collect();
-    broad.sort_by_key(|(_, policy)| (Reverse(policy.priority), &policy.name));
-    broad
 }

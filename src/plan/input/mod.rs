@@ -1,5 +1,6 @@
 //! A request, indexed: for each queue its policies, stored members and flows.
 
+mod future;
 mod gather;
 mod queue;
 mod revision;
@@ -7,10 +8,10 @@ mod revision;
 use std::{
     borrow::Cow,
     cell::RefCell,
-    collections::{HashMap, HashSet},
+    collections::{BTreeSet, HashMap, HashSet},
 };
 
-pub use queue::{Presence, QueueInput};
+pub use queue::{Presence, QueueInput, Share};
 pub use revision::{InForce, Revision};
 
 use super::{
@@ -18,7 +19,10 @@ use super::{
     encode::Stored,
     topology::{self, Gap, WaitQueues},
 };
-use crate::model::{Definition, Finding, Queue, Reason, Router, Senders, Severity};
+use crate::model::{
+    Cause, Definition, EffectiveExchange, Finding, Nets, Queue, RESCUE_QUEUE, Reason, Router,
+    Senders, Severity,
+};
 
 pub struct PlanInput<'a> {
     pub request: Request<'a>,
@@ -26,6 +30,8 @@ pub struct PlanInput<'a> {
     pub router: Router<'a>,
     /// It knows every route that a queue has, or that a revision would give it.
     pub senders: Senders<'a>,
+    /// As the exchanges have them now.
+    pub nets: Nets,
     pub wait_queues: WaitQueues<'a>,
     pub revisions: Vec<Revision<'a>>,
     /// For each flow, the revision of its applied spec.
@@ -67,6 +73,7 @@ impl<'a> PlanInput<'a> {
             router: Router::new(snapshot)
                 .with_dead_letter_queues(dead_letter_queues.keys().copied()),
             senders: senders(request, &queues, &revisions),
+            nets: Nets::of(&EffectiveExchange::of_all(&snapshot.exchanges, &snapshot.policies)),
             wait_queues: WaitQueues::new(owner, snapshot),
             revisions,
             applied,
@@ -117,6 +124,18 @@ impl<'a> PlanInput<'a> {
     pub fn gaps_of(&self, revision: &Revision) -> impl Iterator<Item = &'a Gap<'a>> {
         let of_flow = self.gaps.get(&revision.position).into_iter().flatten().copied();
         of_flow.filter(|gap| gap.spec == revision.spec)
+    }
+
+    /// Whether the rescue exchange for these causes is there, and works.
+    pub fn can_rescue(&self, causes: &BTreeSet<Cause>) -> bool {
+        let snapshot = self.request.snapshot;
+        let objects = topology::rescue_objects(snapshot.version, causes);
+        !snapshot.lacks_death_headers && objects.iter().all(|object| self.router.has(object))
+    }
+
+    /// How many messages are in the rescue queue.
+    pub fn rescued(&self) -> Option<u64> {
+        Some(self.router.queue(RESCUE_QUEUE)?.backlog?.total())
     }
 
     /// One copy for all the queues that have it, which is also the quickest to compare.

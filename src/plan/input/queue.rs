@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use crate::{
-    model::{Definition, Policy, Queue, Settings, Version, winners},
+    model::{Definition, Policy, Queue, Settings, Version, key, winners},
     plan::{
         Owner,
         encode::{Member, Shard},
@@ -33,6 +33,27 @@ pub struct QueueInput<'a> {
     pub stored: Vec<(&'a Shard<'a>, &'a Member)>,
     /// The revisions that select it, by rising priority. Among equals the one that keeps it is last.
     pub revisions: Vec<usize>,
+    /// For a future queue, the part of its pattern that it stands for.
+    pub share: Option<Box<Share<'a>>>,
+}
+
+/// The names that match a flow's pattern and have the same foreign policy beneath them.
+pub struct Share<'a> {
+    pub member: Member,
+    pub within: Option<&'a Policy>,
+    pub outside: Vec<&'a Policy>,
+}
+
+impl Share<'_> {
+    /// For a queue that matches the flow's pattern.
+    pub fn includes(&self, queue: &QueueInput) -> bool {
+        let matches = |policy: &&Policy| queue.foreign.iter().any(|it| it.name == policy.name);
+        self.within.iter().all(matches) && !self.outside.iter().any(matches)
+    }
+
+    pub fn is_whole(&self) -> bool {
+        self.within.is_none() && self.outside.is_empty()
+    }
 }
 
 impl<'a> QueueInput<'a> {
@@ -58,6 +79,18 @@ impl<'a> QueueInput<'a> {
 
     pub fn has_own_limit(&self) -> bool {
         self.queue.arguments.has_family("x-max-length")
+    }
+
+    /// A flow's member with a route, which would be in force but for the foreign policy `above`.
+    pub fn hidden_route(&self, above: Option<&Policy>) -> Option<(&'a Shard<'a>, &'a Member)> {
+        let above =
+            above.filter(|policy| !policy.is_managed() && self.presence == Presence::Lasting)?;
+        let beneath =
+            self.stored.iter().copied().filter(|(shard, _)| shard.terms.priority < above.priority);
+        beneath.max_by_key(|(shard, _)| shard.terms.priority).filter(|(shard, member)| {
+            member.tag.flow().is_some()
+                && shard.terms.definition.contains_key(key::DEAD_LETTER_EXCHANGE)
+        })
     }
 
     /// The policies of which the broker applies one now.

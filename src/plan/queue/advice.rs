@@ -4,7 +4,8 @@ use super::{decided::QueueDecision, layers::FlowFinding, planner::QueuePlanner};
 use crate::{
     gate::View,
     model::{
-        Cause, Overflow, Queue, QueueType, Reason, Route, Setting, Settings, Severity, Source,
+        Cause, Keys, Overflow, Queue, QueueType, RESCUE_QUEUE, Reason, Route, Setting, Settings,
+        Severity, Source,
     },
     plan::{Strategy, input::Revision},
 };
@@ -158,7 +159,15 @@ impl<'a> Adviser<'a, '_> {
         let revision = self.governor(Cause::Rejected).unwrap_or(self.top);
         let Some(route) = self.decided.proven.proofs.values().flatten().next() else { return };
         if let Some(failure) = &route.direct_publishes {
-            let message = format!("messages published straight to it have no route, as {failure}");
+            let queue = &*self.decided.queue.queue;
+            let own_name = || vec![Keys::Exactly(&queue.name)];
+            let is_rescued = self.planner.with_view(|it| {
+                it.prover.is_rescued(queue, self.after, Cause::Expired, None, own_name)
+            });
+            let fate =
+                if is_rescued { format!(" and go to {RESCUE_QUEUE}") } else { String::new() };
+            let message =
+                format!("messages published straight to it have no route{fate}, as {failure}");
             self.tell(revision, Severity::Warning, failure.reason(), message);
         }
         let loss = self.loss_at_destination(route, revision.spec.dead_letter_queue());

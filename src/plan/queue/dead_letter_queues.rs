@@ -1,7 +1,7 @@
 //! Keeping broad flows and policies from killing in the queues that hold dead letters.
 
 use crate::{
-    model::{Definition, Policy, key},
+    model::{Definition, Policy, RESCUE_QUEUE, key},
     plan::{
         Include,
         encode::{Member, Tag},
@@ -46,6 +46,14 @@ impl<'a> Senders<'_, 'a> {
     /// Returns whether it is such a queue.
     pub fn shield(&self, inherited: &mut Definition) -> bool {
         match topology::role(self.input.request.owner, &self.queue.queue) {
+            _ if self.queue.queue.name == RESCUE_QUEUE && self.is_rescuing() => {
+                inherited.retain(|name, _| !key::concerns_expiry(name));
+                // One that was declared on 3.13 has no argument against the default limit.
+                if self.queue.settings(inherited).delivery_limit.is_some() {
+                    inherited
+                        .assign(key::DELIVERY_LIMIT, self.queue.version.unlimited_deliveries());
+                }
+            }
             Some(Role::Wait) => inherited.retain(|name, _| !key::concerns_expiry(name)),
             Some(Role::DeadLetters) if self.is_in_use() => {
                 inherited.unset(&[key::MESSAGE_TTL, key::EXPIRES]);
@@ -72,6 +80,12 @@ impl<'a> Senders<'_, 'a> {
         let takes_a_sender = || self.all().any(|(sender, _)| sender.foreign.contains(&policy));
         flows().any(|member| member.names(&self.queue.queue.name))
             || flows().any(|member| !member.is_by_name()) && !takes_a_sender()
+    }
+
+    fn is_rescuing(&self) -> bool {
+        self.input.each(self.in_force).any(|revision| revision.spec.rescue)
+            || self.input.stored.members().any(|(_, member)| member.tag == Tag::Net)
+            || self.is_in_use()
     }
 
     fn is_in_use(&self) -> bool {

@@ -7,8 +7,8 @@ use super::{
     transition::Transition,
 };
 use crate::{
-    model::{ApplyTo, Definition, QueueType},
-    plan::{Mode, encode::filled, input::QueueInput},
+    model::{ApplyTo, Cause, Definition, QueueType},
+    plan::{Mode, State, encode::filled, input::QueueInput},
 };
 
 pub struct QueueDecision<'a> {
@@ -35,6 +35,23 @@ impl QueueDecision<'_> {
 
     pub fn errors(&self) -> impl Iterator<Item = &FlowFinding> {
         self.findings().filter(|(_, finding)| finding.is_error())
+    }
+
+    /// How what it has now departs from its flows' specs.
+    pub fn state(&self) -> Option<State> {
+        let (now, asked) = (self.current.definition(), &self.layers.definition);
+        let lacks = |cause: Cause| {
+            cause
+                .policy_keys()
+                .iter()
+                .any(|key| asked.contains_key(*key) && !now.contains_key(*key))
+        };
+        let was_lifted = self.layers.revisions.iter().any(|it| it.flow.lift.is_some());
+        let is_lifted = self.layers.is_lifted || was_lifted && lacks(Cause::Maxlen);
+        let is_frozen = self.is_left_alone() && self.proven.state != Some(State::Rescuing);
+        let broken = self.proven.state.filter(|_| !is_frozen && self.layers.outranking().is_none());
+        let diverted = || self.queue.settings(now).is_diverted().then_some(State::Diverted);
+        broken.or_else(diverted).or((is_lifted && !self.is_left_alone()).then_some(State::Lifted))
     }
 
     /// Whether the queue has its target, and the broker says so too.

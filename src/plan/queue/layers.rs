@@ -1,5 +1,7 @@
 //! The first stage: what a queue's flows ask for, before any proof.
 
+use std::collections::BTreeSet;
+
 use crate::{
     model::{Cause, Definition, Finding, Policy},
     plan::{Ttl, input::Revision},
@@ -20,6 +22,8 @@ pub struct Layers<'a> {
     pub shadow: Option<&'a Policy>,
     /// Whether it is a dead-letter or wait queue that is kept from a broad policy or flow.
     pub is_shielded: bool,
+    /// Whether a lift takes settings off it.
+    pub is_lifted: bool,
     /// Why a revision, or a part of it, does not apply here.
     pub findings: Vec<FlowFinding>,
 }
@@ -50,5 +54,18 @@ impl<'a> Layers<'a> {
     /// The revision that hears of a loss by `cause`, and whose `discard` and approval count.
     pub fn answerable(&self, cause: Cause) -> Option<&'a Revision<'a>> {
         self.promiser(cause).or(self.top())
+    }
+
+    pub fn opts_out_of_net(&self) -> bool {
+        self.answerable(Cause::Rejected).is_some_and(|revision| !revision.spec.rescue)
+    }
+
+    /// The causes that its flows want the safety net for, if there are any.
+    pub fn rescued_causes(&self) -> Option<BTreeSet<Cause>> {
+        let is_kept = |cause: &Cause| {
+            self.answerable(*cause).is_some_and(|it| !it.spec.discard.contains(cause))
+        };
+        let causes: BTreeSet<_> = Cause::DEAD_LETTERED.into_iter().filter(is_kept).collect();
+        (!causes.is_empty() && !self.opts_out_of_net()).then_some(causes)
     }
 }

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     gate::{View, Waiver},
-    model::{Cause, Definition, PossibleSettings, Proof, Prover, Queue},
+    model::{Cause, Definition, Nets, PossibleSettings, Proof, Prover, Queue},
     plan::{
         Mode,
         input::{InForce, PlanInput, Presence, QueueInput, Revision},
@@ -24,13 +24,19 @@ use crate::{
 pub struct QueuePlanner<'a, 'f> {
     pub input: &'a PlanInput<'a>,
     pub in_force: &'f InForce,
+    /// Those that the exchanges have by the time a queue changes.
+    nets: &'f Nets,
     /// By position. Thousands of queues may share one dead-letter queue.
     neighbours: RefCell<HashMap<usize, PossibleSettings>>,
 }
 
-impl<'a, 'f> QueuePlanner<'a, 'f> {
+impl<'a: 'f, 'f> QueuePlanner<'a, 'f> {
     pub fn new(input: &'a PlanInput<'a>, in_force: &'f InForce) -> Self {
-        Self { input, in_force, neighbours: RefCell::default() }
+        Self { input, in_force, nets: &input.nets, neighbours: RefCell::default() }
+    }
+
+    pub fn under(self, nets: &'f Nets) -> Self {
+        Self { nets, ..self }
     }
 
     pub fn layers(&self, queue: &QueueInput<'a>) -> Layers<'a> {
@@ -66,27 +72,35 @@ impl<'a, 'f> QueuePlanner<'a, 'f> {
         }
         let current = Current::of(queue, &layers);
         let waiver = &waiver(input, queue, &layers, &current);
-        let (proven, transition, withdraws, is_urgent) = self.with_views(|views @ [_, view]| {
-            let proven =
-                Promise { input, prover: view.prover, queue, layers: &layers, waiver }.uphold();
-            if !queue.exists() || has_already(&current, &proven.definition, queue.queue.kind) {
-                let transition =
-                    Transition { target: proven.definition.clone(), ..Transition::default() };
-                return (proven, transition, false, false);
-            }
-            let candidates =
-                Candidates { input, views, queue, layers: &layers, current: &current, waiver };
-            let transition = candidates.choose(&proven.definition);
-            let next = transition.intermediate.as_ref().unwrap_or(&transition.target);
-            let withdraws = Cause::ALL.into_iter().map(Cause::policy_keys).any(|keys| {
-                !layers.definition.agrees_with(&proven.definition, keys)
-                    && current.definitions().any(|now| !now.agrees_with(next, keys))
+        let none = Nets::default();
+        let nets = if layers.opts_out_of_net() { &none } else { self.nets };
+        let (proven, transition, withdraws, is_urgent) =
+            self.with_views(nets, |views @ [_, view]| {
+                let proven =
+                    Promise { input, prover: view.prover, queue, layers: &layers, waiver }.uphold();
+                if !queue.exists() || has_already(&current, &proven.definition, queue.queue.kind) {
+                    let transition =
+                        Transition { target: proven.definition.clone(), ..Transition::default() };
+                    return (proven, transition, false, false);
+                }
+                let candidates =
+                    Candidates { input, views, queue, layers: &layers, current: &current, waiver };
+                let transition = candidates.choose(&proven.definition);
+                let next = transition.intermediate.as_ref().unwrap_or(&transition.target);
+                let withdraws = Cause::ALL.into_iter().map(Cause::policy_keys).any(|keys| {
+                    !layers.definition.agrees_with(&proven.definition, keys)
+                        && current.definitions().any(|now| !now.agrees_with(next, keys))
+                });
+                let is_applied = layers.top().is_none_or(|top| input.applied.has(top));
+                let diverts = || {
+                    queue.settings(next).is_diverted()
+                        && !queue.settings(current.definition()).is_diverted()
+                };
+                let is_urgent = withdraws
+                    || is_applied
+                        && (diverts() || ends_a_loss(view.prover, queue, waiver, &current, next));
+                (proven, transition, withdraws, is_urgent)
             });
-            let is_applied = layers.top().is_none_or(|top| input.applied.has(top));
-            let is_urgent =
-                withdraws || is_applied && ends_a_loss(view.prover, queue, waiver, &current, next);
-            (proven, transition, withdraws, is_urgent)
-        });
         Some(QueueDecision { queue, current, layers, proven, transition, withdraws, is_urgent })
     }
 
@@ -104,11 +118,11 @@ impl<'a, 'f> QueuePlanner<'a, 'f> {
     /// Runs `work` on a vhost in which each queue may have what it has now, or what its flows ask
     /// for. A proof that holds for both holds in whichever order the queues change.
     pub fn with_view<T>(&self, work: impl FnOnce(View) -> T) -> T {
-        self.with_views(|[_, changing]| work(changing))
+        self.with_views(self.nets, |[_, changing]| work(changing))
     }
 
     /// The vhost as it is now, and as for [`Self::with_view`].
-    fn with_views<T>(&self, work: impl FnOnce([View; 2]) -> T) -> T {
+    fn with_views<T>(&self, nets: &Nets, work: impl FnOnce([View; 2]) -> T) -> T {
         let input = self.input;
         let is_managed = &|queue: &Queue| {
             let queue = &input.queues[input.position(queue)];
@@ -118,8 +132,10 @@ impl<'a, 'f> QueuePlanner<'a, 'f> {
         let now = |queue: &Queue| input.queues[input.position(queue)].settings_now().into();
         let changing = |queue: &Queue| self.possible_settings(input.position(queue));
         let (router, senders) = (&input.router, &input.senders);
-        let view =
-            |settings_of| View { prover: Prover { router, senders, settings_of }, is_managed };
+        let view = |settings_of| View {
+            prover: Prover { router, senders, nets, settings_of },
+            is_managed,
+        };
         work([view(&now), view(&changing)])
     }
 

@@ -1,16 +1,20 @@
-//! The second stage: what kills without a proven route is found, told, and withdrawn.
+//! The second stage: what kills without a proven route is found and told, and then left to the
+//! safety net, diverted or withdrawn.
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use super::layers::{FlowFinding, Layers};
+use super::{
+    diversion::divert,
+    layers::{FlowFinding, Layers},
+};
 use crate::{
     gate::Waiver,
     model::{
-        Cause, Definition, Failure, Fate, Loss, Proof, Prover, QueueType, Reason, Settings,
-        Severity, Source, key, listed,
+        Cause, Definition, Failure, Fate, Loss, Proof, Prover, QueueType, RESCUE_QUEUE, Reason,
+        Settings, Severity, Source, key, listed,
     },
     plan::{
-        Ttl,
+        State, Ttl,
         input::{PlanInput, QueueInput, Revision},
     },
 };
@@ -20,8 +24,21 @@ pub struct Proven {
     pub definition: Definition,
     /// Where the messages of each cause go under what was asked for.
     pub proofs: Arc<BTreeMap<Cause, Proof>>,
+    /// The causes whose messages have no route, and end in the rescue queue.
+    pub rescued: Vec<Cause>,
+    /// What is done about a broken route.
+    pub state: Option<State>,
     pub findings: Vec<FlowFinding>,
 }
+
+impl Proven {
+    pub fn is_broken(&self) -> bool {
+        self.proofs.values().any(|proof| proof.as_ref().is_err_and(Failure::is_break))
+    }
+}
+
+/// A failure that a flow hears of, and the causes that have it.
+type Told<'t> = (&'t Revision<'t>, Severity, &'t Failure, Vec<Cause>);
 
 pub struct Promise<'p> {
     pub input: &'p PlanInput<'p>,
@@ -34,52 +51,138 @@ pub struct Promise<'p> {
 impl Promise<'_> {
     pub fn uphold(&self) -> Proven {
         let asked = self.queue.settings(&self.layers.definition);
-        let proofs = self.prove(&asked);
+        let proofs = Arc::new(self.prove(&asked));
         let refusal = self.prover.refused_dead_letters(&self.queue.queue, &asked);
-        let mut definition = self.layers.definition.clone();
-        let mut findings = self.check_never(&asked);
-
+        let mut proven = Proven {
+            definition: self.layers.definition.clone(),
+            proofs: proofs.clone(),
+            rescued: Vec::new(),
+            state: None,
+            findings: self.check_never(&asked),
+        };
         if refusal.is_some() || proofs.values().any(Result::is_err) {
-            let breaches = self.waiver.breaches(self.prover, &self.queue.queue, &asked);
-            breaches.iter().for_each(|loss| withdraw(&mut definition, self.queue, loss.cause()));
-            if let Some(refusal) = refusal.filter(|loss| breaches.contains(loss))
+            let failures = self.failures(&proofs, &asked);
+            self.contain(&mut proven, &failures, &asked);
+            for (revision, severity, failure, causes) in failures {
+                // With the net, a queue that is still to come may have any key.
+                let is_netted = proven.state == Some(State::Rescuing) && !self.queue.exists();
+                if !is_netted {
+                    proven
+                        .findings
+                        .push(self.describe(revision, severity, failure, &causes, &asked));
+                }
+            }
+            if let Some(refusal) = refusal
                 && let Some(revision) = self.layers.answerable(Cause::Maxlen)
+                && self.waiver.breaches(self.prover, &self.queue.queue, &asked).contains(&refusal)
             {
                 let message = format!("{refusal}, or set discard: [maxlen]");
-                findings.push(self.finding(revision, Severity::Error, refusal.reason(), message));
+                proven.findings.push(self.finding(
+                    revision,
+                    Severity::Error,
+                    refusal.reason(),
+                    message,
+                ));
             }
-            for (revision, severity, failure, causes) in self.failures(&proofs, &asked) {
-                // Dead letters in the wrong queue are not lost, but nobody looks for them there.
-                if severity == Severity::Error
-                    && matches!(Fate::of(Err(failure.clone()), &asked), Fate::Lost(_))
-                {
-                    causes.iter().for_each(|cause| withdraw(&mut definition, self.queue, *cause));
-                }
-                findings.push(self.describe(revision, severity, failure, &causes, &asked));
+            self.relieve_rescue_queue(&mut proven);
+        }
+        Proven { definition: self.input.shared(proven.definition), ..proven }
+    }
+
+    /// Makes sure that `failures` lose nothing, by the mildest means that works.
+    fn contain(&self, proven: &mut Proven, failures: &[Told], asked: &Settings) {
+        let queue = &*self.queue.queue;
+        let fate = |settings: &Settings, cause, failure: &Failure| {
+            self.prover.fate(Err(failure.clone()), queue, settings, cause, self.expected(cause))
+        };
+        let errors = failures.iter().filter(|(_, severity, ..)| *severity == Severity::Error);
+        let errors: Vec<_> = errors
+            .flat_map(|(_, _, failure, causes)| causes.iter().map(move |it| (*it, *failure)))
+            .collect();
+        // Dead letters in the wrong queue are not lost, but nobody looks for them there.
+        let is_lost = |settings, (cause, failure): &(Cause, &Failure)| {
+            matches!(fate(settings, *cause, failure), Fate::Lost(_) | Fate::Unproven(_))
+        };
+        let is_divertible = |error: &&(Cause, &Failure)| {
+            !matches!(error.1, Failure::NoExchange | Failure::Cycle { .. })
+        };
+        let is_diverted = errors.iter().filter(is_divertible).any(|error| is_lost(asked, error))
+            && (self.layers.rescued_causes()).is_some_and(|causes| {
+                divert(&mut proven.definition, self.input, self.queue, &causes)
+            });
+
+        let (unwithdrawn, settings) =
+            (proven.definition.clone(), self.queue.settings(&proven.definition));
+        let breaches = self.waiver.breaches(self.prover, queue, &settings);
+        let lost = errors
+            .iter()
+            .filter(|error| !is_diverted && is_lost(asked, error))
+            .map(|(cause, _)| *cause);
+        for cause in breaches.iter().map(Loss::cause).chain(lost) {
+            withdraw(&mut proven.definition, self.queue, cause);
+        }
+        for (&cause, proof) in proven.proofs.iter() {
+            if proof
+                .as_ref()
+                .is_err_and(|failure| matches!(fate(&settings, cause, failure), Fate::Rescued(_)))
+            {
+                proven.rescued.push(cause);
             }
         }
-        Proven { definition: self.input.shared(definition), proofs: proofs.into(), findings }
+        let is_rescuing = errors.iter().any(|(cause, _)| proven.rescued.contains(cause));
+        proven.state = match () {
+            () if errors.is_empty() => None,
+            () if proven.definition != unwithdrawn => Some(State::Withdrawn),
+            () if is_diverted => Some(State::Diverted),
+            () => is_rescuing.then_some(State::Rescuing),
+        };
+    }
+
+    /// A full rescue queue gets no more by a TTL, so that the queues fill and push back instead.
+    fn relieve_rescue_queue(&self, proven: &mut Proven) {
+        let limit = self.input.request.rescue_limit;
+        let feeds = proven.state.is_some() && proven.rescued.contains(&Cause::Expired);
+        if feeds
+            && proven.definition.contains_key(key::MESSAGE_TTL)
+            && self.input.rescued().is_some_and(|rescued| rescued > limit)
+            && let Some(revision) = self.layers.answerable(Cause::Expired)
+        {
+            withdraw(&mut proven.definition, self.queue, Cause::Expired);
+            proven.state = Some(State::Withdrawn);
+            let message = format!(
+                "its TTL is withdrawn, as {RESCUE_QUEUE} holds more than {limit} messages: repair \
+                 the route, and replay those"
+            );
+            proven.findings.push(self.finding(
+                revision,
+                Severity::Warning,
+                Reason::NoSafetyNet,
+                message,
+            ));
+        }
     }
 
     fn prove(&self, asked: &Settings) -> BTreeMap<Cause, Proof> {
-        let router = self.layers.governor(Cause::Rejected).filter(|_| !self.queue.has_own_route());
         let causes = Cause::DEAD_LETTERED.into_iter().filter(|cause| asked.allows(*cause));
-        let prove = |cause| {
-            let is_retried =
-                |it: &&Revision| cause == Cause::Rejected && !it.spec.retry_delays().is_empty();
-            let expected =
-                router.filter(|it| !is_retried(it)).and_then(|it| it.spec.dead_letter_queue());
-            (cause, self.prover.prove(&self.queue.queue, asked, cause, expected))
-        };
-        causes.map(prove).collect()
+        let prove =
+            |cause| self.prover.prove(&self.queue.queue, asked, cause, self.expected(cause));
+        causes.map(|cause| (cause, prove(cause))).collect()
+    }
+
+    /// The queue that the flow names for messages of this cause.
+    fn expected(&self, cause: Cause) -> Option<&str> {
+        let spec =
+            self.layers.governor(Cause::Rejected).filter(|_| !self.queue.has_own_route())?.spec;
+        let is_retried = cause == Cause::Rejected && !spec.retry_delays().is_empty();
+        spec.dead_letter_queue().filter(|_| !is_retried)
     }
 
     /// The failures that a flow hears of. Those that differ only in their cause are told as one.
     fn failures<'f>(
-        &self,
+        &'f self,
         proofs: &'f BTreeMap<Cause, Proof>,
         asked: &Settings,
-    ) -> Vec<(&Revision<'_>, Severity, &'f Failure, Vec<Cause>)> {
+    ) -> Vec<Told<'f>> {
         let mut failures: Vec<(&Revision, _, _, Vec<_>)> = Vec::new();
         for (&cause, proof) in proofs {
             let Err(failure) = proof else { continue };

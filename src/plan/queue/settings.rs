@@ -4,7 +4,7 @@ use super::layers::Layers;
 use crate::{
     model::{Cause, Definition, Overflow, QueueType, Reason, Severity, Version, key},
     plan::{
-        DeadLetter, Limit, Strategy, Ttl,
+        DeadLetter, Lift, Limit, Strategy, Ttl,
         input::{PlanInput, Presence, QueueInput, Revision},
         topology,
     },
@@ -27,6 +27,20 @@ pub fn apply<'a>(input: &PlanInput, queue: &QueueInput, layers: &mut Layers<'a>)
         }));
     }
     choose_strategy(queue, layers);
+    lift(layers);
+}
+
+/// Takes off what a lifted flow sets or inherits. The overflow mode and the strategy stay, as a
+/// change to either can lose messages.
+fn lift(layers: &mut Layers) {
+    let is_lifted = |revision: &&Revision| revision.flow.lift == Some(Lift::InForce);
+    let Some(lifted) = layers.revisions.iter().rposition(is_lifted) else { return };
+    for cause in [Cause::Expired, Cause::Maxlen, Cause::UnusedQueue] {
+        if !layers.revisions[lifted + 1..].iter().any(|higher| higher.spec.governs(cause)) {
+            layers.definition.unset(cause.policy_keys());
+        }
+    }
+    layers.is_lifted = true;
 }
 
 struct Layer<'l> {

@@ -13,7 +13,7 @@ use crate::{
     plan::{
         Mode,
         encode::{Member, Shard, Tag},
-        input::{InForce, PlanInput, QueueInput, Revision},
+        input::{InForce, PlanInput, Presence, QueueInput, Revision},
     },
 };
 
@@ -58,7 +58,10 @@ pub fn stack<'a>(
         }
         // A foreign policy outranks the remaining flows, so treat the queue as leaving and keep
         // its route.
-        if revisions.last().is_some_and(|top| falls_to(winner, queue, top)) {
+        if revisions
+            .last()
+            .is_some_and(|top| falls_to(winner, queue, top) || takes_route_away(winner, queue, top))
+        {
             revisions.clear();
         }
     }
@@ -75,8 +78,16 @@ pub fn stack<'a>(
         base.map(|policy| input.request.writable(&policy.definition)).unwrap_or_default();
     let is_shielded = senders.shield(&mut inherited) || !sparing.is_empty();
     let definition = inherited.clone();
-    let mut layers =
-        Layers { definition, base, inherited, revisions, shadow, is_shielded, findings };
+    let mut layers = Layers {
+        definition,
+        base,
+        inherited,
+        revisions,
+        shadow,
+        is_shielded,
+        is_lifted: false,
+        findings,
+    };
     settings::apply(input, queue, &mut layers);
     layers
 }
@@ -94,6 +105,15 @@ fn falls_to(winner: &Policy, queue: &QueueInput, top: &Revision) -> bool {
     winner.priority >= top.priority() && queue.stored.iter().any(is_going)
 }
 
+/// Whether `winner` outranks the flow and has no route for the messages that wait.
+fn takes_route_away(winner: &Policy, queue: &QueueInput, top: &Revision) -> bool {
+    winner.priority > top.priority()
+        && !winner.is_managed()
+        && queue.presence == Presence::Lasting
+        && top.flow.mode == Mode::Active
+        && queue.settings(&winner.definition).exchange().is_none()
+}
+
 fn conflict(keeper: &Revision) -> String {
     format!(
         "the flow {} had it first, at the same priority {}: \
@@ -105,11 +125,12 @@ fn conflict(keeper: &Revision) -> String {
 fn shadowed(policy: &Policy, revision: &Revision) -> String {
     format!(
         "the policy {:?} (priority {}) {} this flow (priority {}): \
-         set priority: {} to apply on top of it, or narrow that policy",
+         narrow that policy, or set priority: {} to apply on top of it{}",
         policy.name,
         policy.priority,
         if policy.priority > revision.priority() { "outranks" } else { "ties with" },
         revision.spec.priority,
         policy.priority.next(),
+        if revision.spec.ttl().is_some() { ", which puts the flow's TTL in force" } else { "" },
     )
 }

@@ -4,8 +4,6 @@
 //! The first candidate is the definition itself. Each further one keeps, of what the queue has now,
 //! the keys whose change did harm in the one before. The last is what it has now.
 
-use std::time::Duration;
-
 use super::{
     current::Current,
     layers::{FlowFinding, Layers},
@@ -15,13 +13,12 @@ use super::{
 use crate::{
     gate::{Harm, View, Waiver},
     model::{
-        Cause, Change, Definition, Evidence, Hazard, Loss, Overflow, Policy, Queue, Reason,
-        Settings, Severity, key,
+        Cause, Change, Definition, Evidence, Hazard, Loss, Overflow, Reason, Settings, Severity,
+        key,
     },
     plan::{
         Timer,
         input::{PlanInput, QueueInput},
-        timers::COUNT_LAG,
     },
 };
 
@@ -80,61 +77,6 @@ impl Candidates<'_> {
             transition.timers.push(Timer::count(queue, &self.layers.definition));
         }
         transition
-    }
-
-    /// Keeps the route of a queue that leaves its flow, or loses its exchange, until it is empty.
-    /// The route beneath may well be proven, but not for every key that was bound in the past.
-    /// Returns whether it is kept.
-    fn drain(&self, transition: &mut Transition) -> bool {
-        let queue = &*self.queue.queue;
-        let mut routed = self.current.definitions().map(|it| (it, self.queue.settings(it)));
-        let Some((current, before)) = routed.find(|(_, it)| it.exchange().is_some()) else {
-            return false;
-        };
-        let after = self.queue.settings(&transition.target);
-
-        let had_flow = self.current.tag().is_some_and(|tag| tag.flow().is_some());
-        // Another owner's flow takes a queue over, where a plain policy merely lies beneath.
-        let is_leaving = !self.waiver.has_flow && !self.layers.base.is_some_and(Policy::is_managed);
-        let works = || {
-            self.views[0]
-                .prover
-                .losses(queue, &before)
-                .iter()
-                .all(|loss| loss.cause() != Cause::Rejected || loss.is_unproven())
-        };
-        if !had_flow || !(after.exchange().is_none() || is_leaving && works()) {
-            return false;
-        }
-        let is_empty = match (Change { queue, before: &before, after: &after }).holds_messages() {
-            None => true,
-            Some(evidence) => evidence == Evidence::StaleCount && self.waiver.counts_are_fresh,
-        };
-        if is_empty
-            && !self.queue.has_wrong_policy(self.input.request.owner)
-            && self.ladder_is_idle(transition)
-        {
-            return false;
-        }
-        self.keep_route(&mut transition.target, current);
-        self.withdraw_breaches(&mut transition.target);
-        true
-    }
-
-    /// The messages in a queue's wait queues come back to it, and may die there again.
-    fn ladder_is_idle(&self, transition: &mut Transition) -> bool {
-        let waits = self.input.wait_queues.of(self.input.request.owner, &self.queue.queue.name);
-        let is_empty = |queue: &Queue| queue.backlog.is_some_and(|backlog| backlog.total() == 0);
-        if waits.is_empty() || !waits.iter().all(|(wait, _)| is_empty(wait)) {
-            return waits.is_empty();
-        }
-        // A message can pass a short wait between two counts, so all of those must have gone by.
-        let unseen =
-            waits.iter().map(|(_, delay)| COUNT_LAG + COUNT_LAG.min(Duration::from(*delay)));
-        let timer = Timer::ladder_idle(&self.queue.queue, unseen.sum());
-        let is_idle = self.input.request.timers.has_elapsed(&timer);
-        transition.timers.push(timer);
-        is_idle
     }
 
     /// The first harm in going to `candidate`, and the definition from which it would go.
@@ -196,7 +138,7 @@ impl Candidates<'_> {
     }
 
     /// A kept route or limit is not the one that was proven.
-    fn withdraw_breaches(&self, candidate: &mut Definition) {
+    pub(super) fn withdraw_breaches(&self, candidate: &mut Definition) {
         let settings = self.queue.settings(candidate);
         for loss in self.waiver.breaches(self.views[1].prover, &self.queue.queue, &settings) {
             withdraw(candidate, self.queue, loss.cause());
@@ -204,7 +146,7 @@ impl Candidates<'_> {
     }
 
     /// With the strategy, and so with `reject-publish`, unless a flow asks for `drop-head`.
-    fn keep_route(&self, candidate: &mut Definition, current: &Definition) {
+    pub(super) fn keep_route(&self, candidate: &mut Definition, current: &Definition) {
         let asks_to_evict =
             self.waiver.terms(Cause::Maxlen).governed && self.queue.settings(candidate).evicts();
         candidate.copy_from(current, key::ROUTE);
@@ -274,6 +216,7 @@ impl Candidates<'_> {
             Hazard::Evicts(_) | Hazard::RefusesPublishers | Hazard::DeletesQueue => {
                 "drain it first"
             }
+            Hazard::DeadLettersExcess if self.waiver.spares_backlog => "drain it first",
             Hazard::LeavesAtLeastOnce
             | Hazard::Strands(_)
             | Hazard::DeadLettersExcess

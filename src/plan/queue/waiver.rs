@@ -5,7 +5,7 @@ use crate::{
     gate::{Terms, Waiver},
     model::{Cause, key},
     plan::{
-        Approval, Timer,
+        Approval, Lift, Timer,
         encode::Tag,
         input::{PlanInput, QueueInput},
     },
@@ -25,6 +25,11 @@ pub fn waiver(input: &PlanInput, queue: &QueueInput, layers: &Layers, current: &
         is_draining: matches!(current.tag(), Some(Tag::Draining(_)))
             || layers.governor(Cause::Expired).is_some_and(|it| it.spec.ttl().is_some())
             || !current.definition().agrees_with(&layers.definition, &route),
+        spares_backlog: !key::LENGTHS.iter().any(|key| current.definition().contains_key(*key))
+            && layers
+                .revisions
+                .iter()
+                .any(|it| it.flow.lift == Some(Lift::Ended { is_approved: false })),
         counts_are_fresh: input
             .request
             .timers

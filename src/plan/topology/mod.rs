@@ -2,6 +2,7 @@
 
 mod ladder;
 mod objects;
+mod rescue;
 mod route;
 mod unused;
 
@@ -9,6 +10,7 @@ use std::collections::{HashMap, HashSet};
 
 pub use ladder::{WaitQueues, ladder_entrance};
 pub use objects::{OWNER_ARGUMENT, Role, role};
+pub use rescue::rescue_objects;
 pub use unused::unused;
 
 use super::{FlowId, Mode, Request, Spec};
@@ -17,7 +19,7 @@ use route::Exchanges;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Declaration {
-    /// `None` for a part of a ladder that is only still draining.
+    /// `None` for the safety net, and for a part of a ladder that is only still draining.
     pub flow: Option<FlowId>,
     pub object: Object,
 }

@@ -100,8 +100,12 @@ impl<'a> Forecast<'a> {
 
     fn prove(&self, settings: &Settings, cause: Cause, to: Option<&str>) -> Proof {
         let settings_of = |queue: &Queue| [self.settings[&*queue.name].clone()].into();
-        let prover =
-            Prover { router: &self.router, senders: &self.senders, settings_of: &settings_of };
+        let prover = Prover {
+            router: &self.router,
+            nets: &flowexp::model::Nets::default(),
+            senders: &self.senders,
+            settings_of: &settings_of,
+        };
         prover.prove(self.router.queue(ORIGIN).expect("a declared queue"), settings, cause, to)
     }
 }

@@ -97,8 +97,14 @@ pub fn effects(snapshot: &Snapshot, policies: &[Policy]) -> Vec<Vec<Effect>> {
 }
 
 /// The positions of the queues that `exchange` sends `key` to. Every topic binding here is `#` or
-/// a plain key, and every headers binding is of a ladder.
-pub fn route(snapshot: &Snapshot, exchange: &str, key: &str, cause: Cause) -> Vec<usize> {
+/// a plain key, and every headers binding is of a ladder or the safety net.
+pub fn route(
+    snapshot: &Snapshot,
+    policies: &[Policy],
+    exchange: &str,
+    key: &str,
+    cause: Cause,
+) -> Vec<usize> {
     let position = |name: &str| snapshot.queues.iter().position(|queue| queue.name == name);
     if exchange.is_empty() {
         return Vec::from_iter(position(key));
@@ -116,11 +122,21 @@ pub fn route(snapshot: &Snapshot, exchange: &str, key: &str, cause: Cause) -> Ve
         }
         _ => binding.routing_key == key,
     });
-    let mut next: Vec<_> = matching.map(|binding| binding.destination.as_str()).collect();
-    next.extend(declared.arguments.text("alternate-exchange").filter(|_| next.is_empty()));
-    let onward =
-        |name| position(name).map_or_else(|| route(snapshot, name, key, cause), |at| vec![at]);
-    next.into_iter().flat_map(onward).collect()
+    let next: Vec<_> = matching.map(|binding| binding.destination.as_str()).collect();
+    let onward = |name| route(snapshot, policies, name, key, cause);
+    if !next.is_empty() {
+        return next
+            .into_iter()
+            .flat_map(|name| position(name).map_or_else(|| onward(name), |at| vec![at]))
+            .collect();
+    }
+    let applies = |policy: &&Policy| {
+        ["all", "exchanges"].contains(&&*policy.apply_to.to_string())
+            && matches(&policy.pattern, exchange)
+    };
+    let winner = policies.iter().filter(applies).max_by_key(|policy| policy.priority.0 as i64);
+    let by_policy = winner.and_then(|policy| policy.definition.text("alternate-exchange"));
+    declared.arguments.text("alternate-exchange").or(by_policy).map(onward).unwrap_or_default()
 }
 
 /// Where a message ends.
@@ -138,12 +154,17 @@ pub enum End {
 /// A vhost, with what each queue may have.
 pub struct State<'a> {
     pub snapshot: &'a Snapshot,
+    pub policies: Vec<Policy>,
     pub effects: Vec<Vec<Effect>>,
     /// The temporary queues that a flow has chosen as its dead-letter queue.
     pub chosen: &'a [String],
 }
 
 impl State<'_> {
+    pub fn alternates(&self) -> impl Iterator<Item = &Policy> {
+        self.policies.iter().filter(|policy| policy.definition.contains_key("alternate-exchange"))
+    }
+
     /// Follows a message that dies in `queue` under `effect`. Later ties fall in the worst way.
     pub fn follow(&self, queue: usize, effect: &Effect, cause: Cause, key: &str) -> Vec<End> {
         self.die(&[(queue, cause)], effect, key)
@@ -154,7 +175,8 @@ impl State<'_> {
         let dropped = || vec![End::Dropped { deaths: deaths.to_vec(), cycle_from: None }];
         let Some(exchange) = &effect.exchange else { return dropped() };
         let key = effect.key.as_deref().unwrap_or(key);
-        let destinations = route(self.snapshot, exchange, key, deaths[deaths.len() - 1].1);
+        let destinations =
+            route(self.snapshot, &self.policies, exchange, key, deaths[deaths.len() - 1].1);
         if destinations.is_empty() {
             return if effect.holds { vec![End::Rests] } else { dropped() };
         }

@@ -59,7 +59,7 @@ impl Oracle<'_> {
     pub fn breach_by_write(&self, before: &[Policy]) -> Option<String> {
         let chosen = self.chosen();
         let [old, new] = [before, &self.snapshot.policies].map(|it| self.state(it, &chosen));
-        if old.effects == new.effects {
+        if old.effects == new.effects && old.alternates().eq(new.alternates()) {
             return None;
         }
         let (known, ways) = (self.ways(&old), self.ways(&new));
@@ -97,7 +97,12 @@ impl Oracle<'_> {
     }
 
     fn state<'s>(&'s self, policies: &[Policy], chosen: &'s [String]) -> State<'s> {
-        State { snapshot: self.snapshot, effects: effects(self.snapshot, policies), chosen }
+        State {
+            snapshot: self.snapshot,
+            policies: policies.to_vec(),
+            effects: effects(self.snapshot, policies),
+            chosen,
+        }
     }
 
     fn chosen(&self) -> Vec<String> {
@@ -340,6 +345,7 @@ impl Oracle<'_> {
                 .flat_map(|it| {
                     self::route(
                         self.snapshot,
+                        &[],
                         &it.exchange,
                         it.routing_key.as_deref().unwrap_or("k"),
                         Cause::Expired,
@@ -354,6 +360,7 @@ impl Oracle<'_> {
         let Some(exchange) = &effect.exchange else { return false };
         let ends = route(
             self.snapshot,
+            &state.policies,
             exchange,
             effect.key.as_deref().unwrap_or("forgotten"),
             Cause::Maxlen,
