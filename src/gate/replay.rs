@@ -16,7 +16,18 @@ use crate::model::{
 pub struct State {
     /// One for each way in which the broker may break a tie.
     pub settings: PossibleSettings,
-    pub is_managed: bool,
+    /// For each of those, whether the policy is flowexp's.
+    managed: Vec<bool>,
+}
+
+impl State {
+    pub fn is_managed(&self) -> bool {
+        self.managed.contains(&true)
+    }
+
+    pub fn managed_settings(&self) -> impl Iterator<Item = &Settings> {
+        self.settings.iter().zip(&self.managed).filter_map(|(it, managed)| managed.then_some(it))
+    }
 }
 
 /// A policy, and the positions of the queues that it can apply to.
@@ -137,7 +148,7 @@ impl<'a> Replay<'a> {
                 [] => [under(None)].into(),
                 _ => tied.iter().map(|policy| under(Some(&policy.definition))).collect(),
             };
-            State { settings, is_managed: tied.iter().any(|policy| policy.is_managed()) }
+            State { settings, managed: tied.iter().map(|policy| policy.is_managed()).collect() }
         })
     }
 }

@@ -58,7 +58,7 @@ impl<'a> Step<'a> {
     fn losing_their_net(&self) -> impl Iterator<Item = &'a Queue> {
         let narrows = self.earlier_nets.is_some_and(|earlier| !self.nets.includes(earlier));
         let queues = if narrows { &self.replay.snapshot.queues[..] } else { &[] };
-        queues.iter().filter(|queue| self.after(queue).is_managed)
+        queues.iter().filter(|queue| self.after(queue).is_managed())
     }
 
     fn before(&self, queue: &Queue) -> &State {
@@ -78,7 +78,7 @@ impl<'a> Step<'a> {
                 nets: self.earlier_nets.unwrap_or(self.nets),
                 settings_of: &|it| self.before(it).settings.clone(),
             },
-            is_managed: &|it| self.before(it).is_managed,
+            is_managed: &|it| self.before(it).is_managed(),
         };
         let after = View {
             prover: Prover {
@@ -87,7 +87,7 @@ impl<'a> Step<'a> {
                 nets: self.nets,
                 settings_of: &|it| self.after(it).settings.clone(),
             },
-            is_managed: &|it| self.after(it).is_managed,
+            is_managed: &|it| self.after(it).is_managed(),
         };
         work([before, after])
     }
@@ -214,9 +214,8 @@ impl<'a> Step<'a> {
 
     /// A setting of flowexp's own that is waiting to kill whatever dead letters come to `queue`.
     fn trap_in(&self, queue: &Queue, [_, after]: [View; 2]) -> Option<Harm> {
-        let state = Some(self.after(queue)).filter(|state| state.is_managed)?;
         let waiver = (self.waiver_of)(queue);
-        state.settings.iter().find_map(|settings| {
+        self.after(queue).managed_settings().find_map(|settings| {
             let mut breaches = waiver.breaches(after.prover, queue, settings).into_iter();
             let kills_waiting = |cause| cause != Cause::DeliveryLimit;
             let by_policy = |cause| settings.killer(cause) == Some(Source::Policy);

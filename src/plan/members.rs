@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use super::{
     Mode,
-    covers::priority_over,
+    covers::{Cover, priority_over},
     decision::Decision,
     encode::{Member, Tag, Terms, Wanted, filled},
     input::Presence,
     queue::QueueDecision,
 };
-use crate::model::{ApplyTo, Definition, Priority, key};
+use crate::model::{ApplyTo, Definition, Policy, Priority, key};
 
 /// The queues that the gate does not let change, each with its cause.
 pub type Held = BTreeMap<String, String>;
@@ -49,7 +49,9 @@ pub fn members<'a>(decision: &Decision<'a>, held: &Held) -> Wanted<'a> {
 
 /// Why the queue has a member of its own, if it gets one.
 pub fn tag(queue: &QueueDecision) -> Tag {
-    let is_shield = queue.layers.is_shielded || queue.transition.is_shield;
+    // A queue that keeps nothing of its flow has a member only against other flows' covers.
+    let keeps_nothing = *queue.next() == queue.layers.definition;
+    let is_shield = queue.layers.is_shielded || queue.transition.is_shield || keeps_nothing;
     let hidden = || queue.queue.hidden_route(queue.layers.base)?.1.tag.flow();
     match (queue.layers.top(), queue.current.tag().and_then(Tag::flow).or_else(hidden)) {
         (Some(top), _) => Tag::Flow(top.flow.id.clone()),
@@ -62,7 +64,11 @@ pub fn tag(queue: &QueueDecision) -> Tag {
 fn priority(decision: &Decision, queue: &QueueDecision, next: &Definition) -> Option<Priority> {
     let layers = &queue.layers;
     let mut covers = decision.covers.on(decision.input, queue.queue);
-    covers.retain(|cover| layers.base.is_none_or(|base| cover.priority > base.priority));
+    // A cover that only ties with the foreign policy may still take a queue that has left it.
+    let may_win = |cover: &Cover, base: &Policy| {
+        cover.priority > base.priority || layers.top().is_none() && cover.priority == base.priority
+    };
+    covers.retain(|cover| layers.base.is_none_or(|base| may_win(cover, base)));
     let lowest = match (layers.top(), layers.base) {
         (Some(top), _) => top.priority(),
         (None, _) if covers.is_empty() && needs_no_policy(decision, queue, next) => return None,

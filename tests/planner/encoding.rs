@@ -25,7 +25,7 @@ fn names_tags_and_tokens_are_stable() {
     let policy = &world.snapshot.policies[0];
     assert_eq!(policy.name, "flowexp-1511f48f53-classic-ttl1s-dlx-6aac6ee668-0");
     assert_eq!(policy.pattern, r"(?#shop/f)^(?!dead\z)(?:^d)");
-    assert_eq!(resource_spec(work(json!({}))).approval_token(), "5fb69d5fe015");
+    assert_eq!(resource_spec(work(json!({"rescue": null}))).approval_token(), "5fb69d5fe015");
 }
 
 #[test]

@@ -6,6 +6,7 @@ mod encoding;
 mod fuzz;
 mod history;
 mod layering;
+mod net;
 mod oracle;
 mod properties;
 mod scope;

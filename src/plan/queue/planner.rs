@@ -78,7 +78,10 @@ impl<'a: 'f, 'f> QueuePlanner<'a, 'f> {
             self.with_views(nets, |views @ [_, view]| {
                 let proven =
                     Promise { input, prover: view.prover, queue, layers: &layers, waiver }.uphold();
-                if !queue.exists() || has_already(&current, &proven.definition, queue.queue.kind) {
+                let is_taken_over =
+                    layers.top().is_none() && queue.hidden_route(layers.base).is_some();
+                let is_there = has_already(&current, &proven.definition, queue.queue.kind);
+                if !queue.exists() || is_there && !is_taken_over {
                     let transition =
                         Transition { target: proven.definition.clone(), ..Transition::default() };
                     return (proven, transition, false, false);
@@ -97,6 +100,7 @@ impl<'a: 'f, 'f> QueuePlanner<'a, 'f> {
                         && !queue.settings(current.definition()).is_diverted()
                 };
                 let is_urgent = withdraws
+                    || is_taken_over && is_there && !has_already(&current, next, queue.queue.kind)
                     || is_applied
                         && (diverts() || ends_a_loss(view.prover, queue, waiver, &current, next));
                 (proven, transition, withdraws, is_urgent)
