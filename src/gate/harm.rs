@@ -44,6 +44,13 @@ impl Waiver {
         // While two policies tie the broker may go back to the old one.
         let hazards = change.hazards(after.prover, [&old_losses, &new_losses]).into_iter();
         let hazards = hazards.chain(change.reversed().limit_before_overflow());
+        // A new sender may bring keys that have no route, but the messages that wait have none of them.
+        let is_by_new_keys = |hazard: &Hazard| {
+            matches!(hazard, Hazard::Strands(Loss::Unrouted { failure, .. }) if failure.is_break())
+                && change.before == change.after
+                && before.prover.nets == after.prover.nets
+        };
+        let hazards = hazards.filter(|(hazard, _)| !is_by_new_keys(hazard));
         let hazards = hazards.filter_map(|(hazard, evidence)| {
             let evidence = self.weigh(&hazard, evidence, change)?;
             Some(Harm::Hazard(hazard, evidence))

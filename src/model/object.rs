@@ -51,7 +51,11 @@ impl fmt::Display for Object {
         match self {
             Self::Exchange(exchange) => write!(f, "{} exchange {:?}", exchange.kind, exchange.name),
             Self::Queue(queue) => write!(f, "{} queue {:?}", queue.kind, queue.name),
-            Self::Binding(b) => write!(f, "binding from {:?} to {:?}", b.source, b.destination),
+            Self::Binding(b) => {
+                write!(f, "binding from {:?} to {:?}", b.source, b.destination)?;
+                let reason = b.arguments.text("x-last-death-reason");
+                reason.map_or(Ok(()), |reason| write!(f, " for {reason}"))
+            }
         }
     }
 }

@@ -18,24 +18,31 @@ pub enum NoRoom {
 }
 
 impl Prover<'_> {
-    /// Bindings change under waiting messages, so they need a route for any key.
+    /// Bindings change under waiting messages, so they need a route or the net for any key.
     pub(super) fn room_for_excess(
         &self,
         queue: &Queue,
         settings: &Settings,
     ) -> Result<(), (NoRoom, Evidence)> {
-        let exchange = match self.prove_for_any_key(queue, settings, Cause::Maxlen, None) {
-            Ok(route) => route.exchange.clone(),
-            Err(Failure::NoExchange) => return Err((NoRoom::NoExchange, Evidence::Certain)),
-            Err(failure) => return Err((NoRoom::Unrouted(failure), Evidence::Certain)),
+        let Some(exchange) = settings.exchange() else {
+            return Err((NoRoom::NoExchange, Evidence::Certain));
         };
+        if let Err(failure) = self.prove_for_any_key(queue, settings, Cause::Maxlen, None)
+            && !self.is_rescued(queue, settings, Cause::Maxlen, None, || vec![Keys::ANY])
+        {
+            return Err((NoRoom::Unrouted(failure), Evidence::Certain));
+        }
         let keys = settings.routing_key().map_or(Keys::ANY, Keys::Exactly);
         let mut worst: Option<(NoRoom, Evidence)> = None;
-        for key in self.router.samples(&exchange, keys).unwrap_or_default() {
-            let letter =
-                DeadLetter { key: &key, queue: &queue.name, cause: Cause::Maxlen, nets: None };
+        for key in self.router.all_samples(exchange, keys).unwrap_or_default() {
+            let letter = DeadLetter {
+                key: &key,
+                queue: &queue.name,
+                cause: Cause::Maxlen,
+                nets: Some(self.nets),
+            };
             let mut lacks = Vec::new();
-            let arrives = self.router.route(&exchange, letter).arrives(&mut |end| {
+            let arrives = self.router.route(exchange, letter).arrives(&mut |end| {
                 let lack = self.lack_of_room(queue, settings, end);
                 let has_room = lack.is_none();
                 lacks.extend(lack);

@@ -97,6 +97,9 @@ impl<'a> Convergence<'a> {
                 break;
             }
             drop(look);
+            if self.executor.vhost.alarm.is_raised() {
+                self.executor.protect().await;
+            }
             look = self.look().await?;
         }
         let Look { plan, snapshot, .. } = look;

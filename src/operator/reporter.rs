@@ -61,8 +61,10 @@ impl Reporter {
     ) {
         let mut verdicts = so_far.plan.verdicts.iter();
         resources.retain(|resource| {
-            let is_done =
-                verdicts.next().is_some_and(|it| it.accepted && it.settled && !it.has_errors());
+            // One whose route is broken has got as far as it can.
+            let is_done = verdicts.next().is_some_and(|it| {
+                it.accepted && it.settled && (!it.has_errors() || it.load.state.is_some())
+            });
             is_done && self.0.flows.latest(resource).is_some_and(|latest| latest.has_finalizer())
         });
         self.report(&resources, &Pass { outcome: Some(Ok(so_far)), ..Pass::default() }).await;

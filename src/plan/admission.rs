@@ -65,7 +65,15 @@ impl<'a> Admission<'a> {
             // A failure that was already there blocks no edit.
             let key = |(flow, error): &(usize, Finding)| (*flow, error.reason, error.queue.clone());
             let known: HashSet<_> = try_under(old).errors.iter().map(key).collect();
-            added.retain(|error| !known.contains(&key(error)));
+            // But the net would put the edit in force, and it is no route.
+            let is_rescued = |(other, error): &(usize, Finding)| {
+                let queue = error.queue.as_ref().and_then(|name| input.router.queue(name));
+                let decision = queue.and_then(|queue| decisions.get(&input.position(queue)));
+                *other == flow
+                    && error.reason.concerns_route()
+                    && decision.is_some_and(|it| !it.proven.rescued.is_empty())
+            };
+            added.retain(|error| !known.contains(&key(error)) || is_rescued(error));
         }
         if added.is_empty() {
             self.in_force.0[flow] = Some(revision.id);

@@ -28,17 +28,13 @@ pub fn members<'a>(decision: &Decision<'a>, held: &Held) -> Wanted<'a> {
     }
     for queue in decision.existing().filter(|queue| !queue.is_left_alone()) {
         let (name, apply_to) = (&queue.queue.queue.name, ApplyTo::only(queue.queue.queue.kind));
-        let next = if held.contains_key(name) { queue.current.definition() } else { queue.next() };
+        let kept = held.contains_key(name).then(|| decision.planner().while_held(queue));
+        let next = kept.as_ref().unwrap_or(queue.next());
         if let Some(priority) = priority(decision, queue, next) {
             let terms = Terms { apply_to, priority, definition: filled(next, apply_to) };
             wanted.add(terms, Member::by_name(tag(queue), name), true);
-        } else if let Some(priority) = drained_mark(decision, queue) {
-            let definition = filled(&Definition::default(), apply_to);
-            wanted.add(
-                Terms { apply_to, priority, definition },
-                Member::by_name(Tag::Shield, name),
-                true,
-            );
+        } else if let Some(terms) = drained_mark(decision, queue) {
+            wanted.add(terms, Member::by_name(Tag::Shield, name), true);
         }
     }
     for (terms, member) in &decision.net.members {
@@ -91,16 +87,21 @@ fn priority(decision: &Decision, queue: &QueueDecision, next: &Definition) -> Op
     layers.outranking().is_none_or(|shadow| priority < shadow.priority).then_some(priority)
 }
 
-/// The priority of an empty member between a cover and the foreign policy that has taken the queue.
-/// It records that the queue has drained, or each new message would bring the cover's route back.
-fn drained_mark(decision: &Decision, queue: &QueueDecision) -> Option<Priority> {
-    let base =
-        queue.layers.base.filter(|base| !base.is_managed() && queue.layers.top().is_none())?;
-    let is_routeless = || queue.queue.settings(&base.definition).exchange().is_none();
-    let covers = decision.covers.on(decision.input, queue.queue);
+/// A member just above a cover, on a queue that a foreign policy with no route has taken. It records
+/// that the queue has drained, or the cover's route would be put back again and again.
+fn drained_mark(decision: &Decision, queue: &QueueDecision) -> Option<Terms> {
+    let (input, layers) = (queue.queue, &queue.layers);
+    let base = layers.base.filter(|base| !base.is_managed() && layers.top().is_none())?;
+    if input.presence != Presence::Lasting || input.settings(&base.definition).exchange().is_some()
+    {
+        return None;
+    }
+    let covers = decision.covers.on(decision.input, input);
     let cover = covers.iter().find(|it| it.definition.contains_key(key::DEAD_LETTER_EXCHANGE))?;
-    let is_needed = queue.queue.presence == Presence::Lasting && is_routeless();
-    Some(cover.priority.next()).filter(|priority| is_needed && *priority < base.priority)
+    let (apply_to, priority) = (ApplyTo::only(input.queue.kind), cover.priority.next());
+    // It is in force for a moment if that policy goes, so it has that one's keys only if it must.
+    let definition = if priority < base.priority { &Definition::default() } else { queue.next() };
+    Some(Terms { apply_to, priority, definition: filled(definition, apply_to) })
 }
 
 /// Whether the queue has `next` without flowexp, but for keys that no new policy may have.

@@ -141,7 +141,8 @@ impl Plan {
     ) {
         let (input, queue, layers) = (planner.input, decided.queue, &decided.layers);
         let current = decided.current.definition();
-        let target = if held.is_some() { current } else { &decided.transition.target };
+        let kept = held.map(|_| planner.while_held(decided));
+        let target = kept.as_ref().unwrap_or(&decided.transition.target);
         let [current, target] =
             [current, target].map(|own| layers.outranking().map_or(own, |it| &it.definition));
         let before = queue.settings(current);

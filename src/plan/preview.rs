@@ -21,7 +21,7 @@ pub fn preview(owner: &Owner, flows: &[Flow], snapshot: &Snapshot) -> (Plan, Sna
     snapshot.match_policies();
     let (timers, rejections) = (&Timers::all_elapsed(), &Rejections::default());
     let mut step = || {
-        let step = plan(Request {
+        let mut step = plan(Request {
             owner,
             flows: &flows,
             snapshot: &snapshot,
@@ -30,6 +30,10 @@ pub fn preview(owner: &Owner, flows: &[Flow], snapshot: &Snapshot) -> (Plan, Sna
             rescue_limit: RESCUE_LIMIT,
         });
         step.apply_to(&mut flows, &mut snapshot);
+        // The writes of a step that declares are not made.
+        if !step.declarations.is_empty() {
+            (step.writes, step.removals, step.queues) = Default::default();
+        }
         step
     };
     let mut whole = step();
@@ -50,12 +54,7 @@ pub fn preview(owner: &Owner, flows: &[Flow], snapshot: &Snapshot) -> (Plan, Sna
 
 /// The later step has the last word, but for what only the earlier one knows.
 fn joined(mut earlier: Plan, mut later: Plan) -> Plan {
-    // The writes of a step that declares are not made.
-    let only_declares = !earlier.declarations.is_empty();
     later.declarations.splice(..0, earlier.declarations);
-    if only_declares {
-        return later;
-    }
     later.writes.splice(..0, earlier.writes);
     later.removals.splice(..0, earlier.removals);
     for (verdict, earlier) in later.verdicts.iter_mut().zip(earlier.verdicts) {

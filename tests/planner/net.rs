@@ -256,3 +256,31 @@ fn after_a_lift_an_outgrown_limit_waits_for_a_fresh_approval() {
         assert_eq!((&world.definition("work")["max-length"], state(&world)), (&json!(10), None));
     }
 }
+
+#[test]
+fn an_edit_waits_for_the_route_and_may_then_evict_any_key_into_the_net() {
+    let mut world = World::new();
+    world.queue("work", Classic);
+    world.exchange("keyed", "direct");
+    world.bind("keyed", "dead", "work");
+    let spec =
+        |limit| work(json!({"deadLetter": {"exchange": "keyed"}, "limit": limit, "rescue": true}));
+    world.flow("f", spec(Value::Null));
+    world.settle();
+    world.backlog("work").ready = 50;
+    unbind(&mut world, "keyed");
+    world.flow("f", spec(json!({"messages": 10, "overflow": "drop-head"})));
+    assert!(!verdict(&world.settle(), "f").accepted);
+    world.bind("keyed", "dead", "work");
+    assert_eq!(errors(&world.settle(), "f"), []);
+    assert_eq!(world.definition("work")["max-length"], 10);
+}
+
+#[test]
+fn a_preview_has_both_the_declarations_and_the_writes() {
+    let mut world = World::new();
+    world.queue("work", Classic);
+    world.flow("f", work(json!({"rescue": true})));
+    let (plan, _) = flowexp::plan::preview(&world.owner, &world.flows, &world.snapshot);
+    assert_eq!((plan.declarations.len(), plan.writes.len()), (6, 2));
+}

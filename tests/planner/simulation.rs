@@ -180,7 +180,10 @@ impl Simulation {
                 self.report_counts(true);
             }
         }
-        Err(TestCaseError::fail("it never comes to rest"))
+        let writes = self.world.plan_at(self.seconds, &mut self.timers).writes;
+        let writes = Vec::from_iter(writes.iter().map(|it| it.write()));
+        let policies = &self.world.snapshot.policies;
+        Err(TestCaseError::fail(format!("it never comes to rest: {writes:?}\nunder {policies:?}")))
     }
 
     pub fn write(&mut self, write: &Write) -> Checked {

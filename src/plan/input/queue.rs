@@ -83,12 +83,11 @@ impl<'a> QueueInput<'a> {
 
     /// A flow's member with a route, which would be in force but for the foreign policy `above`.
     pub fn hidden_route(&self, above: Option<&Policy>) -> Option<(&'a Shard<'a>, &'a Member)> {
-        let above =
-            above.filter(|policy| !policy.is_managed() && self.presence == Presence::Lasting)?;
-        let beneath =
-            self.stored.iter().copied().filter(|(shard, _)| shard.terms.priority < above.priority);
-        beneath.max_by_key(|(shard, _)| shard.terms.priority).filter(|(shard, member)| {
-            member.tag.flow().is_some()
+        let above = above.filter(|it| !it.is_managed() && self.presence == Presence::Lasting)?;
+        let top = self.stored.iter().copied().max_by_key(|(shard, _)| shard.terms.priority);
+        top.filter(|(shard, member)| {
+            shard.terms.priority < above.priority
+                && member.tag.flow().is_some()
                 && shard.terms.definition.contains_key(key::DEAD_LETTER_EXCHANGE)
         })
     }

@@ -41,7 +41,6 @@ impl Candidates<'_> {
             Some(evidence) => evidence == Evidence::StaleCount && self.waiver.counts_are_fresh,
         };
         if is_empty
-            && !self.is_kept_for_good()
             && !self.queue.has_wrong_policy(self.input.request.owner)
             && self.ladder_is_idle(transition)
         {
@@ -55,8 +54,10 @@ impl Candidates<'_> {
 
     /// Puts the route back on top of a foreign policy that has taken the queue, and has none.
     fn recover_route(&self, transition: &mut Transition) -> bool {
-        let Some((shard, member)) =
-            self.queue.hidden_route(self.layers.base).filter(|_| !self.waiver.has_flow)
+        let Some((shard, member)) = self
+            .queue
+            .hidden_route(self.layers.base)
+            .filter(|_| !self.waiver.has_flow && !self.layers.is_shielded)
         else {
             return false;
         };
@@ -67,14 +68,6 @@ impl Candidates<'_> {
         );
         self.divert_if_broken(&mut transition.target, member.tag.flow());
         true
-    }
-
-    /// Whether nothing fits between a hidden cover and the policy above it to say that it has drained.
-    fn is_kept_for_good(&self) -> bool {
-        let hidden = self.queue.hidden_route(self.layers.base).zip(self.layers.base);
-        hidden.is_some_and(|((shard, member), base)| {
-            !member.is_by_name() && shard.terms.priority.next() >= base.priority
-        })
     }
 
     /// No spec is left to tell what the route was, so the diversion lasts until the queue is empty.

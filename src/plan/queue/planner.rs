@@ -6,7 +6,7 @@ use super::{
     current::Current,
     decided::{QueueDecision, has_already},
     layers::Layers,
-    promise::Promise,
+    promise::{Promise, withdraw},
     stack::stack,
     transition::{Candidates, Transition},
     waiver::waiver,
@@ -110,6 +110,18 @@ impl<'a: 'f, 'f> QueuePlanner<'a, 'f> {
 
     pub fn waiver(&self, queue: &QueueInput<'a>, layers: &Layers<'a>) -> Waiver {
         waiver(self.input, queue, layers, &Current::of(queue, layers))
+    }
+
+    /// What a queue has while the gate refuses its change: what it has now, less what loses messages.
+    pub fn while_held(&self, decided: &QueueDecision<'a>) -> Definition {
+        let (queue, mut definition) = (decided.queue, decided.current.definition().clone());
+        let (waiver, settings) = (self.waiver(queue, &decided.layers), queue.settings(&definition));
+        for loss in self
+            .with_views(self.nets, |[now, _]| waiver.breaches(now.prover, &queue.queue, &settings))
+        {
+            withdraw(&mut definition, queue, loss.cause());
+        }
+        definition
     }
 
     /// A flow with no queue yet must still have an exchange that leads somewhere.

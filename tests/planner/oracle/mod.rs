@@ -256,6 +256,7 @@ impl Oracle<'_> {
                 || way.cycle_from == Some(0) && (is_own_change || self.is_cautious))
             && !known
                 .iter()
+                .filter(|it| !self.is_cautious || it.deaths.len() == 1 || it.cycle_from == Some(0))
                 .any(|it| (it.origin, it.cause, &it.key) == (way.origin, way.cause, &way.key))
     }
 
