@@ -102,7 +102,12 @@ fn check(decision: &Decision, writes: &[Write]) -> Result<Vec<CheckedWrite>, Vec
 }
 
 /// The last resort: drops the refused writes, and the later ones that count on them.
-fn without(proposals: Vec<Proposal>, refusals: &[Refusal]) -> Vec<Proposal> {
+fn without(mut proposals: Vec<Proposal>, refusals: &[Refusal]) -> Vec<Proposal> {
+    // Of two members that tie, the second may be the one that has to go first.
+    if proposals[refusals[0].write].is_removal {
+        proposals.remove(refusals[0].write);
+        return proposals;
+    }
     let refused: HashSet<_> = refusals.iter().map(|refusal| refusal.write).collect();
     let (mut flows, mut policies, mut kept) = (BTreeSet::new(), HashSet::new(), Vec::new());
     for (at, proposal) in proposals.into_iter().enumerate() {

@@ -10,6 +10,7 @@ use super::{
     encode::{self, Stored, Tag},
     input::PlanInput,
     members,
+    queue::QueueDecision,
     topology::{self, Gap},
 };
 use crate::model::Scope;
@@ -70,7 +71,11 @@ fn urgent_of(decision: &Decision) -> Urgent {
     if tags.is_empty() {
         return Urgent::default();
     }
-    tags.insert(Tag::Net);
+    // A queue that loses a member with one of those tags must get the one that replaces it.
+    let is_touched =
+        |it: &&QueueDecision| it.queue.stored.iter().any(|(_, member)| tags.contains(&member.tag));
+    let replacing: Vec<_> = decision.existing().filter(is_touched).map(members::tag).collect();
+    tags.extend(replacing.into_iter().chain([Tag::Shield, Tag::Net]));
     let (writes, _) = policy_writes(decision, Some(&tags));
     Urgent { withdraws: !writes.is_empty() && endangered().any(|it| it.withdraws), writes }
 }

@@ -49,6 +49,7 @@ pub struct Proposal {
     pub write: Write,
     /// The flows whose members it adds, removes or restores.
     pub flows: BTreeSet<FlowId>,
+    pub is_removal: bool,
 }
 
 /// Makes the broker match every queue against its policies again, which only a change does. The
@@ -93,7 +94,11 @@ impl<'a> Draft<'a> {
             // A stray part has no tag to set it off, so it can only come first.
             let all = self.going.iter().chain(&self.staying).chain(&self.coming).copied();
             let write = Write::PutPolicy(self.terms.policy(&self.name, all));
-            Proposal { write, flows: flows_of(changed.iter().chain(&self.coming)) }
+            Proposal {
+                write,
+                flows: flows_of(changed.iter().chain(&self.coming)),
+                is_removal: false,
+            }
         })
     }
 
@@ -105,7 +110,7 @@ impl<'a> Draft<'a> {
             } else {
                 Write::PutPolicy(self.terms.policy(&self.name, rest))
             };
-            Proposal { write, flows: flows_of(&self.going) }
+            Proposal { write, flows: flows_of(&self.going), is_removal: true }
         })
     }
 
