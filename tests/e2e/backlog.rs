@@ -15,7 +15,7 @@ async fn limits_below_the_backlog_evict_nothing(scene: &Scene, is_edit: bool) {
         // Some rounds create a policy, and the others join one.
         let messages = 1 + round % 7;
         let limited = with(spec, json!({"limit": limit(messages, "reject-publish")}));
-        scene.ready(&queue, limited).await;
+        ready_once_approved(&scene.apply(&queue, limited).await).await;
 
         assert_eq!(scene.definition_on(&queue).await["max-length"], messages);
         scene.assert_holds(&queue, &published).await;
@@ -69,9 +69,10 @@ async fn a_higher_flow_takes_over_an_overfull_queue_without_evicting() {
     let scene = Scene::with_work("takeover", Classic).await;
     let published = scene.publish("work", 0..10).await;
     let low = json!({"queues": {"pattern": "^work"}, "limit": limit(5, "reject-publish")});
-    scene.ready("low", routed(low)).await;
+    ready_once_approved(&scene.apply("low", routed(low)).await).await;
     scene.ready("ttl", unrouted(json!({"messageTTL": "1h"}))).await;
     let high = json!({"priority": 300, "limit": limit(2, "reject-publish")});
+    // The queue refuses publishers already, so there is nothing new to approve.
     scene.ready("high", unrouted(high)).await;
 
     assert_eq!(scene.definition_on("work").await["max-length"], 2);

@@ -176,6 +176,13 @@ pub async fn approval_token(flow: &Flow) -> String {
     flow.wait("has an approval token", token).await
 }
 
+/// Waits until `flow` asks for an approval, gives it, and waits for Ready.
+pub async fn ready_once_approved(flow: &Flow) {
+    flow.refused("ApprovalRequired").await;
+    approve(flow, &approval_token(flow).await).await;
+    flow.ready().await;
+}
+
 pub async fn approve(flow: &Flow, token: &str) {
     flow.annotate("flowexp.io/approve", token).await;
 }

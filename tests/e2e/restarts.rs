@@ -18,7 +18,8 @@ async fn before_the_change(label: &str) -> (Scene, Flow) {
     (scene, flow)
 }
 
-async fn tighten(flow: &Flow) {
+/// Returns the token that lets the change begin: its limit refuses publishers at once.
+async fn tighten(flow: &Flow) -> String {
     flow.edit(json!({
         "queues": {"names": ["work", "work.more"]},
         "messageTTL": "2h",
@@ -26,6 +27,7 @@ async fn tighten(flow: &Flow) {
         "deadLetter": {"exchange": "dlx2"},
     }))
     .await;
+    approval_token(flow).await
 }
 
 /// The policies without what differs between two scenes.
@@ -39,15 +41,16 @@ async fn shapes(scene: &Scene) -> Vec<String> {
 #[tokio::test]
 async fn killed_after_every_single_write_the_operator_still_finishes_the_change() {
     let (calm, flow) = before_the_change("calm").await;
-    tighten(&flow).await;
+    approve(&flow, &tighten(&flow).await).await;
     flow.ready().await;
     calm.reconciled().await;
     let expected = shapes(&calm).await;
     drop(calm);
 
     let (mut scene, flow) = before_the_change("killed").await;
+    let token = tighten(&flow).await;
     scene.operator.kill().await;
-    tighten(&flow).await;
+    approve(&flow, &token).await;
     let mut kills = 0;
     while shapes(&scene).await != expected {
         scene.proxy.hold_after_writes(1);

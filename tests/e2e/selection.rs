@@ -81,10 +81,7 @@ async fn temporary_queues_that_come_and_go_cause_no_writes() {
     let exclusive = QueueDeclareOptions { exclusive: true, ..Default::default() };
     let declared = channel.queue_declare("work.reply".into(), exclusive, Default::default());
     declared.await.unwrap();
-    // Even one whose own route is broken, for which a lasting queue would be withdrawn.
-    let arguments = json!({"x-dead-letter-exchange": "nowhere"});
-    let auto_delete = json!({"durable": true, "auto_delete": true, "arguments": arguments});
-    scene.put("queues", "work.session", auto_delete).await;
+    scene.put("queues", "work.session", json!({"durable": true, "auto_delete": true})).await;
     scene.reconciled().await;
     connection.close(200, "done".into()).await.unwrap();
     scene.delete_queue("work.session").await;
@@ -92,6 +89,19 @@ async fn temporary_queues_that_come_and_go_cause_no_writes() {
 
     scene.assert_no_writes_since(writes);
     assert_eq!(flow.get().await, before);
+}
+
+#[tokio::test]
+async fn a_temporary_queue_whose_own_route_is_broken_has_its_ttl_withdrawn() {
+    let scene = Scene::with_work("temporary-broken", Classic).await;
+    scene.ready("flow", expiring(json!({"queues": {"pattern": "^work"}}))).await;
+    let arguments = json!({"x-dead-letter-exchange": "nowhere"});
+    let auto_delete = json!({"durable": true, "auto_delete": true, "arguments": arguments});
+    scene.put("queues", "work.session", auto_delete).await;
+
+    scene.await_ttl("work.session", None).await;
+    scene.assert_keeps("work.session").await;
+    scene.assert_expires("work").await;
 }
 
 #[tokio::test]

@@ -10,7 +10,7 @@ pub const FRAGILE: &str = "dlx.fragile";
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
 #[strum(serialize_all = "lowercase")]
 pub enum Group {
-    /// Only flows give these a route, so a deleted flow must leave one behind.
+    /// Only flows give these a route, so a deleted flow must leave one behind. Always `at-most-once`.
     Bare,
     /// A foreign policy beneath the flows has a route too, so consumers may reject at any time.
     Based,

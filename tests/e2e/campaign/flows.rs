@@ -79,6 +79,9 @@ impl Flows {
             "limit": limit,
             "deadLetter": {"exchange": spec.exchange},
         });
+        if slot.group == Group::Bare {
+            manifest["deadLetter"]["strategy"] = "at-most-once".into();
+        }
         manifest.as_object_mut().unwrap().retain(|_, value| !value.is_null());
         flow.apply(manifest).await;
     }
@@ -97,16 +100,34 @@ impl Flows {
         self.layers(queue).next().is_some()
     }
 
-    /// The quorum queues whose flows want them to drop their heads, and so not `at-least-once`.
-    pub fn dropping(&self) -> Vec<Queue> {
-        let quorum = QUEUES.into_iter().filter(|queue| queue.kind == QueueType::Quorum);
-        quorum.filter(|queue| self.definition(*queue)["overflow"] == "drop-head").collect()
+    /// Approves what waits for it. No approval excuses a loss: the ledger knows nothing of them.
+    async fn approve(&self, flows: &Value) {
+        for flow in flows.as_array().into_iter().flatten() {
+            let ready = named(&flow["status"]["conditions"], "/type", "Ready");
+            let token = &flow["status"]["approvalToken"];
+            if ready["reason"] == "ApprovalRequired" && token.is_string() {
+                let name = flow["metadata"]["name"].as_str().unwrap();
+                let patch = json!({"metadata": {"annotations": {"flowexp.io/approve": token}}});
+                // A deleted flow may be gone by now.
+                let path = format!("{}/{name}", self.path());
+                self.namespace.cluster().call(Method::PATCH, &path, patch).await.found();
+            }
+        }
+    }
+
+    fn path(&self) -> String {
+        self.namespace.path("flowexp.io/v1alpha1", "flowexpirations")
     }
 
     /// Whether each queue has what its flows ask for, and each flow's status is as it should be.
     pub async fn check(&self, vhost: &Vhost) -> Result<(), String> {
+        let list =
+            self.namespace.cluster().call(Method::GET, &self.path(), Value::Null).await.json();
+        self.approve(&list["items"]).await;
         for (queue, mut found) in QUEUES.into_iter().zip(definitions(vhost).await) {
             let mut expected = self.definition(queue);
+            // The broker's default, whether or not it is spelled out.
+            found.as_object_mut().unwrap().retain(|_, value| value != "at-most-once");
             if !self.governs(queue) {
                 // A residue may keep these for as long as the queue is not seen empty.
                 for definition in [&mut expected, &mut found] {
@@ -118,8 +139,6 @@ impl Flows {
                 return Err(format!("{} has {found}, not {expected}", queue.name));
             }
         }
-        let path = self.namespace.path("flowexp.io/v1alpha1", "flowexpirations");
-        let list = self.namespace.cluster().call(Method::GET, &path, Value::Null).await.json();
         for slot in &self.slots {
             let Some(wanted) = slot.wanted else { continue };
             let flow = named(&list["items"], "/metadata/name", &slot.name);
@@ -147,7 +166,7 @@ impl Flows {
                 definition = with(definition, json!({"max-length": count, "overflow": mode}));
             }
         }
-        let holds = queue.kind == QueueType::Quorum && definition["overflow"] != "drop-head";
+        let holds = queue.kind == QueueType::Quorum && queue.group != Group::Bare;
         if holds && self.governs(queue) {
             definition["overflow"] = "reject-publish".into();
             definition["dead-letter-strategy"] = "at-least-once".into();
@@ -164,7 +183,10 @@ impl Flows {
 impl Slot {
     /// Now and then the spec has no route, and must be refused.
     fn draw(&self, rng: &mut Rng) -> Spec {
-        let drops = self.group != Group::Held && rng.bool();
+        // No edit leaves `at-least-once`: approving that would be consent to a loss.
+        let is_classic = self.queue.is_some_and(|queue| queue.kind == QueueType::Classic);
+        let may_drop = is_classic || matches!(self.group, Group::Bare | Group::Exposed);
+        let drops = may_drop && rng.bool();
         let overflow = if drops { "drop-head" } else { "reject-publish" };
         let is_unsound = self.queue.is_some() && self.group != Group::Exposed && rng.u8(..8) == 0;
         let exchange = *rng.choice(self.group.exchanges()).unwrap();

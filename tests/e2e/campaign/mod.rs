@@ -18,7 +18,6 @@ use flowexp_lab::{Version, within};
 use tokio::time::sleep;
 
 use crate::experiment::parameter;
-use estate::Queue;
 use faults::Fault;
 use flows::Flows;
 use report::{Footprint, Report};
@@ -38,8 +37,6 @@ struct Campaign {
     faults: u64,
     /// The flows not yet changed since all was last right. The fate of two changes would be a race.
     unchanged: Vec<usize>,
-    /// The quorum queues that were not `at-least-once` when all was last right.
-    dropping: Vec<Queue>,
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
@@ -85,7 +82,6 @@ impl Campaign {
             started: Instant::now(),
             faults: 0,
             unchanged: Vec::new(),
-            dropping: Vec::new(),
             stage,
             flows,
             rng,
@@ -111,18 +107,14 @@ impl Campaign {
         let check = || self.flows.check(self.stage.vhost());
         within(LONGEST_WAIT, "every flow is right", check).await;
         self.unchanged = self.flows.shuffled(&mut self.rng);
-        self.dropping = self.flows.dropping();
     }
 
     async fn recover(&mut self, fault: Fault, since: Instant) {
-        // Leaving at-least-once waits seven seconds for a fresh count, with or without a fault.
-        let waits = self.flows.dropping().iter().any(|queue| !self.dropping.contains(queue));
         self.settle().await;
         let (time, at) = (since.elapsed(), self.started.elapsed());
-        let row = if waits { "any, on leaving at-least-once".into() } else { format!("{fault:?}") };
-        self.report.note(&row, time);
+        self.report.note(&format!("{fault:?}"), time);
         self.faults += 1;
-        println!("{at:>7.1?}: fault {}, {fault:?}, right after {time:.1?} ({row})", self.faults);
+        println!("{at:>7.1?}: fault {}, {fault:?}, right after {time:.1?}", self.faults);
 
         if let Some(elder) = self.stage.replicas.get(ELDER)
             && self.stage.leader().await.0 == ELDER

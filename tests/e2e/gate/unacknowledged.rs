@@ -37,7 +37,10 @@ async fn deleting_a_flow_uncovers_no_limit_below_what_a_consumer_holds() {
     let flow = hiding(&scene).await;
     let (consumer, mut published) = in_hand(&scene, 200).await;
 
-    delete(&scene, &flow).await;
+    flow.delete().await;
+    flow.refused(APPROVAL).await;
+    approval_token(&flow).await;
+    scene.reconciled().await;
     give_back(&scene, consumer, &mut published).await;
     assert_found(&scene, &["work"], &published).await;
 }
