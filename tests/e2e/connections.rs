@@ -18,7 +18,7 @@ async fn a_policymaker_with_no_permission_on_any_queue_is_enough() {
         scene.assert_expires("work").await;
         flow.delete().await;
         flow.gone().await;
-        scene.await_no_own_policies().await;
+        scene.await_no_flows_policies().await;
     })
     .await;
 }

@@ -11,7 +11,8 @@ async fn deleting_a_flow_gives_its_queue_back_to_the_policy_it_displaced() {
     flow.edit(json!({"suspend": true})).await;
     flow.delete().await;
     flow.gone().await;
-    assert_eq!(scene.policies().await, before);
+    assert_eq!(scene.flows_policies().await, Vec::<Value>::new());
+    assert_eq!(scene.policy_on("work").await.as_slice(), before);
 }
 
 #[tokio::test]
@@ -52,7 +53,7 @@ async fn a_flow_deleted_after_its_secret_is_cleaned_up_with_the_last_credentials
 
     flow.delete().await;
     flow.gone().await;
-    assert_eq!(scene.own_policies().await, Vec::<Value>::new());
+    assert_eq!(scene.flows_policies().await, Vec::<Value>::new());
 }
 
 #[tokio::test]
@@ -64,5 +65,5 @@ async fn deleting_a_namespace_with_its_flows_and_secret_ends_and_cleans_up() {
 
     scene.namespace.delete().await;
     eventually("the namespace is gone", async || !scene.namespace.exists().await).await;
-    assert_eq!(scene.own_policies().await, Vec::<Value>::new());
+    assert_eq!(scene.flows_policies().await, Vec::<Value>::new());
 }

@@ -57,7 +57,7 @@ async fn a_deleted_exchange_withdraws_the_ttl_until_it_returns() {
     let arguments = json!({"x-dead-letter-exchange": "own"});
     scene.queue_with("work.own", Classic, arguments).await;
     let spec = expiring(json!({"queues": {"pattern": "^work"}}));
-    let flow = scene.ready("flow", spec).await;
+    let flow = scene.ready("flow", without_net(spec)).await;
     let before = scene.policies().await;
 
     scene.delete_exchange("dlx").await;
@@ -66,7 +66,7 @@ async fn a_deleted_exchange_withdraws_the_ttl_until_it_returns() {
     // Counted in snapshots, not seconds: one sees the break, and the next confirms it.
     let requests = scene.proxy.requests();
     let until_write = requests[seen..].iter().take_while(|it| !it.is_write());
-    let snapshots = until_write.filter(|it| it.path.contains("/api/exchanges"));
+    let snapshots = until_write.filter(|it| it.path.contains("/api/bindings"));
     assert!(snapshots.count() <= 3);
 
     scene.assert_keeps("work").await;
@@ -87,7 +87,7 @@ async fn a_deleted_exchange_withdraws_the_ttl_until_it_returns() {
 async fn a_broken_route_withdraws_a_limit_and_the_default_delivery_limit_stays_away() {
     let scene = Scene::with_work("broken-limit", Quorum).await;
     let spec = routed(json!({"limit": limit(3, "drop-head"), "deliveryLimit": 50}));
-    let flow = scene.ready("flow", spec).await;
+    let flow = scene.ready("flow", without_net(spec)).await;
     scene.unbind("dlx", "dead").await;
     flow.refused("DeadLetterUnroutable").await;
 
@@ -122,7 +122,7 @@ async fn under_at_least_once_a_broken_route_changes_only_the_status() {
 #[tokio::test]
 async fn a_refused_edit_keeps_the_last_good_settings_checked_and_repaired_across_restarts() {
     let mut scene = Scene::with_work("last-good", Classic).await;
-    let flow = scene.ready("flow", expiring(json!({}))).await;
+    let flow = scene.ready("flow", without_net(expiring(json!({})))).await;
     let before = scene.policies().await;
     flow.edit(json!({"messageTTL": "1h", "deadLetter": {"exchange": "typo"}})).await;
     assert_mentions(&flow.refused("DeadLetterExchangeMissing").await, &["typo"]);

@@ -11,6 +11,9 @@ pub use crate::scene::*;
 
 pub const ALLOWED_NAMESPACES: &str = "rabbitmq.com/topology-allowed-namespaces";
 
+/// The safety net's queue, and its exchange for all causes.
+pub const RESCUE: &str = "flowexp.rescue";
+
 pub const HOUR: u64 = 3_600_000;
 
 /// Many times the TTL of [`expiring`].
@@ -34,6 +37,11 @@ pub fn expiring(settings: Value) -> Value {
 /// [`routed`] on another queue, with a TTL.
 pub fn ttl_on(queue: &str, ttl: &str) -> Value {
     routed(json!({"queues": {"names": [queue]}, "messageTTL": ttl}))
+}
+
+/// `spec` without the safety net, so that a broken route withdraws its TTL and limits.
+pub fn without_net(spec: Value) -> Value {
+    with(spec, json!({"rescue": false}))
 }
 
 pub fn limit(messages: u32, overflow: &str) -> Value {
@@ -114,9 +122,17 @@ impl Scene {
         policies
     }
 
-    pub async fn await_no_own_policies(&self) {
-        eventually("flowexp's policies are gone", async || {
-            let left = self.own_policies().await;
+    /// The same without the rescue queue's shield, which outlives every flow.
+    pub async fn flows_policies(&self) -> Vec<Value> {
+        let shield = self.find_queue(RESCUE).await.unwrap_or_default()["policy"].take();
+        let mut policies = self.own_policies().await;
+        policies.retain(|policy| policy["name"] != shield);
+        policies
+    }
+
+    pub async fn await_no_flows_policies(&self) {
+        eventually("the flows' policies are gone", async || {
+            let left = self.flows_policies().await;
             left.is_empty().then_some(()).ok_or(Value::from(left))
         })
         .await;

@@ -61,7 +61,7 @@ async fn stamped_messages_survive(exit: Exit) {
         eventually("the residue goes once the queue is empty", is_gone).await;
         if let Exit::FlowDeleted = exit {
             flow.gone().await;
-            scene.await_no_own_policies().await;
+            scene.await_no_flows_policies().await;
         }
     };
     tokio::join!(on(Classic), on(Quorum));
@@ -86,7 +86,8 @@ async fn held_messages_survive(exit: Exit) {
     let scene = Scene::with_work("held", Quorum).await;
     let route = json!({"exchange": "dlx", "strategy": "at-least-once"});
     let spec = expiring(json!({"limit": limit(1000, "reject-publish"), "deadLetter": route}));
-    let flow = scene.ready("flow", spec).await;
+    // The net would take the dead letters that are to be held.
+    let flow = scene.ready("flow", without_net(spec)).await;
     scene.unbind("dlx", "dead").await;
     let published = scene.publish("work", 0..10).await;
     eventually("the messages expire", async || scene.count("work").await == 0).await;

@@ -30,6 +30,7 @@ mod leaving;
 mod liveness;
 mod managed_routes;
 mod monitoring;
+mod net;
 mod packaging;
 mod refusals;
 mod rehearsal;

@@ -22,7 +22,8 @@ pub async fn on_both(label: &str, kind: QueueType, test: impl AsyncFn(&Scene)) {
 async fn the_route_is_declared_before_the_policy_and_repaired() {
     on_both("create", Classic, async |scene| {
         let flow = scene.ready("orders", managed(json!({"messageTTL": "100ms"}))).await;
-        let writes = scene.proxy.writes();
+        let mut writes = scene.proxy.writes();
+        writes.retain(|write| !write.path.contains(RESCUE) && !write.body.contains("rescue"));
         let kinds: Vec<_> =
             writes.iter().filter_map(|write| write.path.split('/').nth(2)).collect();
         assert_eq!(kinds[..4], ["queues", "exchanges", "bindings", "policies"]);
@@ -63,7 +64,9 @@ async fn an_existing_exchange_or_queue_is_never_replaced() {
 
         assert_eq!(scene.find("exchanges", "dlx").await.unwrap()["type"], "direct");
         assert_eq!(scene.find_queue("dead").await.unwrap()["arguments"]["x-max-priority"], 3);
-        let redeclares = |path: &str| path.contains("/exchanges/") || path.contains("/queues/");
+        let redeclares = |path: &str| {
+            !path.contains("/bindings/") && (path.ends_with("/dlx") || path.ends_with("/dead"))
+        };
         assert!(!scene.proxy.writes().iter().any(|write| redeclares(&write.path)));
         scene.assert_holds("dead", &[1]).await;
         scene.assert_expires("work").await;

@@ -18,6 +18,10 @@ async fn slow_crowd(scene: &Scene, count: usize) -> Vec<Flow> {
     flows
 }
 
+async fn crowd_policies(scene: &Scene) -> usize {
+    scene.policies().await.iter().filter(|it| it["priority"] == 500).count()
+}
+
 async fn count_ready(flows: &[Flow]) -> usize {
     let conditions = futures::future::join_all(flows.iter().map(|it| it.condition("Ready"))).await;
     conditions.iter().filter(|ready| ready["status"] == "True").count()
@@ -30,7 +34,7 @@ async fn a_flow_is_ready_once_its_own_policy_is_written_and_is_told_so_once() {
     scene.operator.restart().await;
 
     eventually("some flow is Ready", async || count_ready(&flows).await > 0).await;
-    assert!(scene.policies().await.len() < flows.len());
+    assert!(crowd_policies(&scene).await < flows.len());
     for flow in &flows {
         flow.ready().await;
     }
@@ -76,7 +80,7 @@ async fn a_flow_that_cannot_get_its_finalizer_leaves_no_trace_and_holds_up_no_ot
     }
     scene.reconciled().await;
     let writes = scene.proxy.writes();
-    assert_eq!(writes.len(), 3, "{writes:#?}");
+    assert_eq!(writes.iter().filter(|it| it.body.contains("crowd")).count(), 3, "{writes:#?}");
     assert!(writes.iter().all(|it| !it.body.contains("crowd2") && !it.body.contains("max-length")));
 }
 
@@ -84,7 +88,7 @@ async fn a_flow_that_cannot_get_its_finalizer_leaves_no_trace_and_holds_up_no_ot
 async fn a_route_that_breaks_during_a_long_run_of_writes_does_not_wait_for_its_end() {
     let mut scene = Scene::with_work("urgent", Classic).await;
     scene.route("own", "dead").await;
-    scene.ready("flow", expiring(json!({"deadLetter": {"exchange": "own"}}))).await;
+    scene.ready("flow", without_net(expiring(json!({"deadLetter": {"exchange": "own"}})))).await;
     let flows = slow_crowd(&scene, 20).await;
     let writes = scene.proxy.writes().len();
     scene.operator.restart().await;
@@ -92,7 +96,7 @@ async fn a_route_that_breaks_during_a_long_run_of_writes_does_not_wait_for_its_e
 
     scene.delete_exchange("own").await;
     scene.await_ttl("work", None).await;
-    assert!(scene.policies().await.len() < flows.len());
+    assert!(crowd_policies(&scene).await < flows.len());
     scene.proxy.heal();
     scene.assert_keeps("work").await;
     for flow in &flows {

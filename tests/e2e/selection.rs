@@ -33,14 +33,14 @@ async fn a_queue_declared_after_its_flow_is_covered_without_the_operator() {
 }
 
 #[tokio::test]
-async fn under_a_keyed_route_a_later_queue_is_covered_only_once_it_is_proven() {
+async fn under_a_keyed_route_with_no_net_a_later_queue_is_covered_only_once_it_is_proven() {
     let scene = Scene::new("later-keyed").await;
     scene.exchange("dlx", "direct").await;
     scene.queue("dead", Classic).await;
     scene.queue("work.a", Classic).await;
     scene.bind("dlx", "dead", "work.a").await;
     let spec = expiring(json!({"queues": {"pattern": "^work\\."}}));
-    let flow = scene.ready("flow", spec).await;
+    let flow = scene.ready("flow", without_net(spec)).await;
 
     scene.queue("work.b", Classic).await;
     scene.assert_keeps("work.b").await;
@@ -163,6 +163,6 @@ async fn awkward_names_work_and_match_only_themselves() {
 
         flow.delete().await;
         flow.gone().await;
-        scene.await_no_own_policies().await;
+        scene.await_no_flows_policies().await;
     }
 }

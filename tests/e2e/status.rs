@@ -45,7 +45,7 @@ spec:
     wait("90s").await.unwrap();
     assert_eq!(scene.ttl_of("work").await, Some(HOUR / 2));
     let table = user.kubectl(&["get", "fe"]).await.unwrap();
-    assert_mentions(&table, &["READY", "REASON", "QUEUES", "TTL", "LIMIT", "ROUTE"]);
+    assert_mentions(&table, &["READY", "REASON", "QUEUES", "TTL", "LIMIT", "ROUTE", "STATE"]);
     assert_mentions(&table, &["True", "30m", "12345", "dlx → dead"]);
 
     // The Ready of the last generation does not answer for this one.

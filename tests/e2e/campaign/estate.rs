@@ -16,7 +16,7 @@ pub enum Group {
     Based,
     /// Always `at-least-once`: not even a node's crash may lose anything.
     Held,
-    /// Their routes are broken on purpose, which loses what was stamped before.
+    /// Their routes are broken on purpose: the binding is removed, or the policy is tampered with.
     Exposed,
 }
 

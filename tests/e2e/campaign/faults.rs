@@ -3,13 +3,12 @@
 use std::time::{Duration, Instant};
 
 use flowexp_lab::{Fault as Http, Signal, eventually};
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::time::sleep;
 
 use super::{
     Campaign,
     estate::{DEAD_LETTERS, FRAGILE, Group, QUEUES},
-    flows::definitions,
     ledger::Lapse,
     stage::ELDER,
 };
@@ -150,18 +149,10 @@ impl Campaign {
         }
     }
 
-    /// Messages that come after the withdrawal must pile up, not vanish.
+    /// No lapse is noted: the net must catch whatever dies meanwhile.
     async fn unbind(&mut self) {
-        let (vhost, since) = (self.stage.vhost(), Instant::now());
-        vhost.unbind(FRAGILE, DEAD_LETTERS).await;
-        eventually("what kills is withdrawn", async || {
-            let kills = |it: &Value| !it["message-ttl"].is_null() || !it["max-length"].is_null();
-            let mut queues = QUEUES.iter().zip(definitions(vhost).await);
-            !queues.any(|(queue, definition)| queue.group == Group::Exposed && kills(&definition))
-        })
-        .await;
-        self.traffic.ledger().lapse(Lapse::RouteBroken, since);
-        self.report.note("RouteUnbound, until withdrawn", since.elapsed());
+        self.stage.vhost().unbind(FRAGILE, DEAD_LETTERS).await;
+        self.linger().await;
         self.churn().await;
         self.linger().await;
         self.stage.vhost().bind(FRAGILE, DEAD_LETTERS, "").await;

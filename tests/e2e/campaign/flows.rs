@@ -1,7 +1,7 @@
 //! Flows that come, change and go at random, and what the broker must have as a result.
 
 use fastrand::Rng;
-use flowexp_lab::{Method, Namespace, QueueType, User, Vhost, fetch};
+use flowexp_lab::{Method, Namespace, QueueType, Vhost};
 use serde_json::{Value, json};
 
 use super::estate::{Group, QUEUES, Queue};
@@ -199,13 +199,8 @@ impl Slot {
 }
 
 /// The definition that the broker applies to each of [`QUEUES`].
-pub async fn definitions(vhost: &Vhost) -> [Value; QUEUES.len()] {
-    let User { name, password } = vhost.broker().admin();
-    let root = vhost.broker().url().replace("://", &format!("://{name}:{password}@"));
-    // Only this listing names the current policy.
-    let url =
-        format!("{root}/api/queues/{}?disable_stats=true&enable_queue_totals=true", vhost.name());
-    let queues = fetch(&url).await.expect("reach the broker").json();
+async fn definitions(vhost: &Vhost) -> [Value; QUEUES.len()] {
+    let queues = vhost.current_queues().await.into();
     let policies = vhost.policies().await.into();
     QUEUES.map(|queue| {
         let name = named(&queues, "/name", queue.name)["policy"].as_str().unwrap_or_default();

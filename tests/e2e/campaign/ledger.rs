@@ -15,7 +15,7 @@ const SLACK: Duration = Duration::from_secs(1);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lapse {
     NodeDown,
-    /// From someone else's breaking the exposed queues' route, until flowexp has acted on it.
+    /// From someone else's taking the route out of the exposed queues' policy, until it is back.
     RouteBroken,
 }
 

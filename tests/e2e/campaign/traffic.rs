@@ -21,6 +21,7 @@ use super::{
     estate::{DEAD_LETTERS, Group, QUEUES, Queue},
     ledger::Ledger,
 };
+use crate::kit::RESCUE;
 
 const BATCH: usize = 6;
 const BATCH_PAUSE: Duration = Duration::from_millis(300);
@@ -43,7 +44,7 @@ pub struct Traffic {
 enum Role {
     Publisher(Queue),
     Consumer(Queue),
-    Undertaker,
+    Undertaker(&'static str),
 }
 
 struct Client {
@@ -62,7 +63,10 @@ impl Traffic {
             Client { role, ledger: ledger.clone(), next_rest }.run(urls)
         };
         let publishers = QUEUES.map(Role::Publisher).into_iter().map(client).collect();
-        let consumers = QUEUES.map(Role::Consumer).into_iter().chain([Role::Undertaker]);
+        let consumers = QUEUES
+            .map(Role::Consumer)
+            .into_iter()
+            .chain([DEAD_LETTERS, RESCUE].map(Role::Undertaker));
         Self { publishers, _consumers: consumers.map(client).collect(), ledger }
     }
 
@@ -96,9 +100,9 @@ impl Client {
                     let shift = Duration::from_millis(200);
                     timeout(SILENCE, self.consume(&channel, queue.name, shift, rejects)).await??;
                 }
-                Role::Undertaker => {
+                Role::Undertaker(queue) => {
                     let shift = SILENCE / 2;
-                    timeout(SILENCE, self.consume(&channel, DEAD_LETTERS, shift, false)).await??;
+                    timeout(SILENCE, self.consume(&channel, queue, shift, false)).await??;
                 }
             }
             timeout(SILENCE, channel.close(200, "done".into())).await??;
@@ -157,7 +161,8 @@ impl Client {
                 continue;
             }
             let reason = message.death()["reason"].as_str();
-            let how = reason.map_or("consumed".into(), |it| format!("dead-lettered as {it}"));
+            let way = if queue == RESCUE { "rescued" } else { "dead-lettered" };
+            let how = reason.map_or("consumed".into(), |it| format!("{way} as {it}"));
             self.ledger.lock().unwrap().arrive(message.number(), &how);
             delivery.ack(Default::default()).await?;
         }

@@ -7,7 +7,7 @@ const UNROUTABLE: &str = "DeadLetterUnroutable";
 #[tokio::test]
 async fn a_tap_on_a_broken_route_does_not_bring_the_limit_back() {
     let scene = Scene::with_work("tap", Classic).await;
-    let flow = scene.ready("flow", evicting(10)).await;
+    let flow = scene.ready("flow", without_net(evicting(10))).await;
     scene.unbind("dlx", "dead").await;
     let is_withdrawn = async || scene.definition_on("work").await["max-length"].is_null();
     eventually("the limit is withdrawn", is_withdrawn).await;

@@ -50,7 +50,7 @@ async fn a_stalled_api_server_does_not_hold_up_a_withdrawal() {
         scene.queue(name, Classic).await;
         scene.route(name, "dead").await;
         let spec = with(ttl_on(name, "100ms"), json!({"deadLetter": {"exchange": name}}));
-        scene.ready(name, spec).await;
+        scene.ready(name, without_net(spec)).await;
     }
     let waiting = pile_up_work(&scene).await;
     cluster.process().signal(Signal::Stop);

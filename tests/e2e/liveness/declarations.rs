@@ -67,7 +67,7 @@ async fn a_new_ladder_that_meets_the_queue_limit_is_neither_used_nor_torn_down()
     scene.queue("work", Classic).await;
     // Room for `work`, `dead` and one of the two wait queues.
     limit_queues(&scene, 3).await;
-    let flow = scene.apply("flow", retrying()).await;
+    let flow = scene.apply("flow", without_net(retrying())).await;
     let verdict = Verdict::on(&flow).await;
 
     assert_only_retries(&scene, &flow, "wait2").await;

@@ -14,10 +14,10 @@ mod statistics;
 
 use crate::kit::*;
 
-/// Declares `work` and its route, and applies a flow whose messages expire at once.
+/// Declares `work` and its route, and applies a flow whose messages expire at once. It has no net.
 async fn watched(scene: &Scene) -> Flow {
     scene.declare_work(Classic).await;
-    scene.ready("watched", expiring(json!({}))).await
+    scene.ready("watched", without_net(expiring(json!({})))).await
 }
 
 /// Deletes the exchange of [`watched`], and waits until its TTL is gone.

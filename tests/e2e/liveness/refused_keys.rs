@@ -69,7 +69,7 @@ async fn a_refused_key_in_a_policy_shared_with_a_suspended_flow_does_not_hold_up
     let scene = Scene::new("locator-shared").await;
     let flow = inheriting(&scene, LOCATOR, "client-local").await;
     scene.queue("work.paused", Classic).await;
-    let paused = scene.ready("paused", ttl_on("work.paused", "100ms")).await;
+    let paused = scene.ready("paused", without_net(ttl_on("work.paused", "100ms"))).await;
     paused.edit(json!({"suspend": true})).await;
     Verdict::on(&paused).await.assert_is(&["Suspended"], &[]);
     assert_eq!(scene.policy_on("work").await, scene.policy_on("work.paused").await);

@@ -48,6 +48,8 @@ pub struct BrokerOptions {
     pub require_client_certificate: bool,
     /// More lines for `rabbitmq.conf`.
     pub config: String,
+    /// To enable beside the management and Prometheus plugins.
+    pub plugins: &'static [&'static str],
     /// For what `rabbitmq.conf` has no key for, such as `-rabbit NAME VALUE`.
     pub erlang_flags: &'static str,
 }
@@ -147,7 +149,8 @@ impl PrivateBroker {
             config += &format!("cluster_formation.classic_config.nodes.{index} = {member}\n");
         }
         let config = write(home, "rabbitmq.conf", &config);
-        let plugins = "[rabbitmq_management,rabbitmq_prometheus].";
+        let plugins = [&["rabbitmq_management", "rabbitmq_prometheus"], options.plugins].concat();
+        let plugins = format!("[{}].", plugins.join(","));
         let cookie = write(home, ".erlang.cookie", &COOKIE);
         fs::set_permissions(cookie, fs::Permissions::from_mode(0o400)).expect("hide the cookie");
 
@@ -161,7 +164,7 @@ impl PrivateBroker {
             .env("RABBITMQ_DIST_PORT", distribution_port.to_string())
             .env("RABBITMQ_CONFIG_FILE", config)
             .env("RABBITMQ_CONF_ENV_FILE", home.join("none"))
-            .env("RABBITMQ_ENABLED_PLUGINS_FILE", write(home, "plugins", plugins))
+            .env("RABBITMQ_ENABLED_PLUGINS_FILE", write(home, "plugins", &plugins))
             .env("RABBITMQ_MNESIA_BASE", home.join("data"))
             .env("RABBITMQ_LOG_BASE", home)
             .env("RABBITMQ_SCHEDULER_BIND_TYPE", "u")

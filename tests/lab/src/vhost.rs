@@ -100,11 +100,11 @@ impl Vhost {
 
     /// Removes every binding from `exchange` to `queue`.
     pub async fn unbind(&self, exchange: &str, queue: &str) {
-        let path = ["bindings", &self.name, "e", exchange, "q", queue];
-        for binding in http::elements(&self.broker.get(&path).await) {
-            let id = binding["properties_key"].as_str().expect("a binding's id");
-            self.broker.delete(&[&path[..], &[id]].concat()).await;
-        }
+        self.remove_bindings(exchange, "q", queue).await;
+    }
+
+    pub async fn unbind_exchange(&self, source: &str, destination: &str) {
+        self.remove_bindings(source, "e", destination).await;
     }
 
     /// A route that holds for every key: a fanout exchange bound to a classic queue.
@@ -153,12 +153,15 @@ impl Vhost {
         policy.map_or(json!({}), |mut policy| policy["definition"].take())
     }
 
-    /// A queue's entry in the listing without statistics, which alone has its current policy.
-    pub async fn find_queue(&self, name: &str) -> Option<Value> {
+    /// The listing without statistics, which alone has each queue's current policy.
+    pub async fn current_queues(&self) -> Vec<Value> {
         let request = self.broker.current_queues(&self.name);
-        let queues = http::send(request).await.expect("reach the broker").json();
-        let mut queues = http::elements(&queues).into_iter();
-        queues.find(|queue| queue["name"] == name)
+        http::elements(&http::send(request).await.expect("reach the broker").json())
+    }
+
+    /// A queue's entry in [`current_queues`](Self::current_queues).
+    pub async fn find_queue(&self, name: &str) -> Option<Value> {
+        self.current_queues().await.into_iter().find(|queue| queue["name"] == name)
     }
 
     /// All of a `collection` of the management API, such as `exchanges`, by name.
@@ -180,6 +183,14 @@ impl Vhost {
 
     pub async fn delete(&self, collection: &str, name: &str) {
         self.broker.delete(&[collection, &self.name, name]).await;
+    }
+
+    async fn remove_bindings(&self, source: &str, kind: &str, destination: &str) {
+        let path = ["bindings", &self.name, "e", source, kind, destination];
+        for binding in http::elements(&self.broker.get(&path).await) {
+            let id = binding["properties_key"].as_str().expect("a binding's id");
+            self.broker.delete(&[&path[..], &[id]].concat()).await;
+        }
     }
 
     async fn add_binding(&self, source: &str, kind: &str, destination: &str, body: Value) {
