@@ -67,5 +67,6 @@ async fn flowexps_own_ladder_audits_clean() {
     let audit =
         flowexp(&[&["audit", "-o", "json"][..], &in_cluster(&scene)].concat(), None, "").await;
     assert_eq!(audit.json()["findings"], json!([]));
-    assert_eq!(audit.json()["queues"].as_array().unwrap().len(), 4);
+    // `work`, `dead`, two wait queues and the rescue queue.
+    assert_eq!(audit.json()["queues"].as_array().unwrap().len(), 5);
 }

@@ -19,7 +19,7 @@ fn retrying(delays: &[&str]) -> Value {
 async fn ladder(scene: &Scene, collection: &str) -> Vec<String> {
     let objects = scene.list(collection).await;
     let names = objects.iter().map(|object| object["name"].as_str().unwrap().to_owned());
-    names.filter(|name| name.starts_with("flowexp.")).collect()
+    names.filter(|name| name.starts_with("flowexp.") && !name.starts_with(RESCUE)).collect()
 }
 
 async fn await_wait_queues(scene: &Scene, count: usize) {

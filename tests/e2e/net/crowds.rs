@@ -36,8 +36,12 @@ async fn assert_all_have(scene: &Scene, key: &str, value: Value) {
 
 #[tokio::test]
 async fn one_flow_over_2000_queues_needs_few_policies_and_few_writes_to_divert() {
-    on_both("crowd", async |scene| {
-        restart_at(scene, LONG_INTERVAL).await;
+    for_both(async |version| {
+        // A write to a policy over so many queues would hold up every test on a shared broker.
+        let options = BrokerOptions { version, ..BrokerOptions::default() };
+        let (broker, cluster) = tokio::join!(PrivateBroker::start(options), cluster());
+        let (namespace, vhost) = tokio::join!(cluster.namespace("crowd"), broker.vhost("crowd"));
+        let scene = &mut Scene::of(namespace, vhost, |it| it.interval(LONG_INTERVAL)).await;
         let queues = import(scene, "job", 2000).await;
         scene.exchange("dlx", "topic").await;
         scene.queue("dead", Classic).await;
@@ -51,23 +55,19 @@ async fn one_flow_over_2000_queues_needs_few_policies_and_few_writes_to_divert()
         scene.policy("platform", r"^(?!amq\.).*", 0, json!({"consumer-timeout": HOUR})).await;
         restart_at(scene, LONG_INTERVAL).await;
         assert_all_have(scene, "consumer-timeout", json!(HOUR)).await;
-        await_quick_checks(scene).await;
+        await_quick_checks(scene, "/api/exchanges").await;
         assert_all_have(scene, "message-ttl", json!(100)).await;
 
         let writes = scene.proxy.writes().len();
         assert!(writes <= 4 * MOST_POLICIES, "{writes} writes so far");
         scene.delete_exchange("dlx").await;
-        await_state(&backlog.flow, "Diverted").await;
         assert_all_have(scene, "dead-letter-exchange", json!(RESCUE)).await;
         backlog.assert_saved_in(scene, RESCUE).await;
         let published = scene.publish("job.1234", 0..10).await;
         assert_arrive(scene, RESCUE, &published).await;
         let diverting = &scene.proxy.writes()[writes..];
         assert!(diverting.len() <= MOST_POLICIES, "{diverting:#?}");
-
-        // The broker is shared, and some of its listings span all vhosts.
-        scene.operator.kill().await;
-        scene.broker().delete(&["vhosts", scene.name()]).await;
+        await_state(&backlog.flow, "Diverted").await;
     })
     .await;
 }
@@ -96,11 +96,14 @@ async fn a_diversion_overtakes_another_flows_200_retry_ladders() {
         eventually("it is declaring", async || declared() > before + 3).await;
 
         scene.delete_exchange("dlx").await;
-        await_state(&backlog.flow, "Diverted").await;
+        for queue in ["stamped.classic", "stamped.quorum"] {
+            let is_diverted =
+                async || scene.definition_on(queue).await["dead-letter-exchange"] == RESCUE;
+            eventually(&format!("{queue} is diverted"), is_diverted).await;
+        }
         assert!(declared() - before < queues.len(), "it waited for {} declarations", declared());
         backlog.assert_saved_in(scene, RESCUE).await;
-        scene.operator.kill().await;
-        scene.broker().delete(&["vhosts", scene.name()]).await;
+        await_state(&backlog.flow, "Diverted").await;
     })
     .await;
 }

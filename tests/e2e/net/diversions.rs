@@ -48,7 +48,7 @@ async fn a_deleted_exchange_is_noticed_between_reconciles_and_the_stamped_backlo
         restart_at(scene, LONG_INTERVAL).await;
         scene.route("dlx", "dead").await;
         let estate = Estate::on(scene, json!({"exchange": "dlx"})).await;
-        await_quick_checks(scene).await;
+        await_quick_checks(scene, "/api/exchanges").await;
         let before = scene.policies().await;
 
         scene.delete_exchange("dlx").await;
@@ -59,7 +59,18 @@ async fn a_deleted_exchange_is_noticed_between_reconciles_and_the_stamped_backlo
         scene.reconciled().await;
         scene.assert_no_writes_since(writes);
         estate.assert_returns(scene, scene.route("dlx", "dead")).await;
-        eventually("the policies are as before", async || scene.policies().await == before).await;
+        eventually("the policies are as before", async || {
+            let now = scene.policies().await;
+            let differ = |a: &[Value], b: &[Value]| {
+                Value::from_iter(a.iter().filter(|it| !b.contains(it)).cloned())
+            };
+            (now == before).then_some(()).ok_or(format!(
+                "{} for {}",
+                differ(&now, &before),
+                differ(&before, &now)
+            ))
+        })
+        .await;
     })
     .await;
 }
@@ -70,7 +81,7 @@ async fn a_deleted_queue_behind_the_default_exchange_is_noticed_between_reconcil
         restart_at(scene, LONG_INTERVAL).await;
         scene.queue("dead", Classic).await;
         let estate = Estate::on(scene, json!({"exchange": "", "routingKey": "dead"})).await;
-        await_quick_checks(scene).await;
+        await_quick_checks(scene, "/api/queues").await;
 
         scene.delete_queue("dead").await;
         estate.assert_diverts(scene, UNROUTABLE).await;

@@ -49,11 +49,11 @@ async fn restart_at(scene: &mut Scene, interval: &str) {
     scene.operator = scene.command.clone().interval(interval).start();
 }
 
-/// Waits until the operator makes only its quick checks, which read no bindings.
-async fn await_quick_checks(scene: &Scene) {
+/// Waits until the operator makes only its quick checks, which read `listing` and no bindings.
+async fn await_quick_checks(scene: &Scene, listing: &str) {
     eventually("only quick checks are made", async || {
         let seen = scene.proxy.requests().len();
-        scene.proxy.await_requests(4, "/api/exchanges").await;
+        scene.proxy.await_requests(4, listing).await;
         scene.proxy.requests()[seen..].iter().all(|it| !it.path.contains("/bindings"))
     })
     .await;
