@@ -9,6 +9,11 @@ fn at_most_once(route: Value) -> Value {
     json!({"deadLetter": with(route, json!({"strategy": "at-most-once"}))})
 }
 
+/// Each policy's name and definition. The order of the members in its pattern means nothing.
+async fn definitions(scene: &Scene) -> Vec<Value> {
+    scene.policies().await.iter().map(|it| json!([it["name"], it["definition"]])).collect()
+}
+
 struct Estate {
     traffic: Traffic,
     backlog: Backlog,
@@ -49,7 +54,7 @@ async fn a_deleted_exchange_is_noticed_between_reconciles_and_the_stamped_backlo
         scene.route("dlx", "dead").await;
         let estate = Estate::on(scene, json!({"exchange": "dlx"})).await;
         await_quick_checks(scene, "/api/exchanges").await;
-        let before = scene.policies().await;
+        let before = definitions(scene).await;
 
         scene.delete_exchange("dlx").await;
         estate.assert_diverts(scene, EXCHANGE_MISSING).await;
@@ -59,18 +64,7 @@ async fn a_deleted_exchange_is_noticed_between_reconciles_and_the_stamped_backlo
         scene.reconciled().await;
         scene.assert_no_writes_since(writes);
         estate.assert_returns(scene, scene.route("dlx", "dead")).await;
-        eventually("the policies are as before", async || {
-            let now = scene.policies().await;
-            let differ = |a: &[Value], b: &[Value]| {
-                Value::from_iter(a.iter().filter(|it| !b.contains(it)).cloned())
-            };
-            (now == before).then_some(()).ok_or(format!(
-                "{} for {}",
-                differ(&now, &before),
-                differ(&before, &now)
-            ))
-        })
-        .await;
+        eventually("the policies are as before", async || definitions(scene).await == before).await;
     })
     .await;
 }

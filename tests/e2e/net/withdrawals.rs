@@ -3,7 +3,7 @@
 use super::*;
 
 fn killing(settings: Value) -> Value {
-    with(expiring(json!({"limit": limit(3, "drop-head")})), settings)
+    with(expiring(json!({"limit": limit(10, "drop-head")})), settings)
 }
 
 /// Whether the metrics have a TTL for the flow, and a limit.
@@ -16,7 +16,9 @@ async fn gauges(scene: &Scene) -> [bool; 2] {
 async fn assert_withdrawn(scene: &Scene, flow: &Flow, reason: &str) {
     let status = await_state(flow, "Withdrawn").await;
     flow.refused(reason).await;
-    scene.assert_keeps("work").await;
+    let published = scene.publish("work", 0..30).await;
+    sleep(PAST_TTL).await;
+    scene.assert_holds("work", &published).await;
 
     assert_eq!([&status["messageTTL"], &status["limit"]], ["none", "none"]);
     for (heading, cell) in [("STATE", "Withdrawn"), ("TTL", "none"), ("LIMIT", "none")] {
