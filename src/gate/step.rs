@@ -104,7 +104,13 @@ impl<'a> Step<'a> {
         if let Some(harm) = self.harm_to(queue, &waiver, views) {
             return Some((queue, harm));
         }
-        let harm_to = |neighbour| {
+        let harm_to = |neighbour: &'a Queue| {
+            // One that changes too answers for itself, and the rest is judged again without it.
+            if self.previous.contains_key(neighbour.name.as_str())
+                && self.harm_to(neighbour, &(self.waiver_of)(neighbour), views).is_some()
+            {
+                return None;
+            }
             let counts_are_fresh = waiver.counts_are_fresh;
             self.harm_to(
                 neighbour,
@@ -133,7 +139,9 @@ impl<'a> Step<'a> {
             {
                 continue;
             }
-            if let Some(harm) = harm_to(destination).or_else(|| self.trap_in(destination, views)) {
+            // What waits in a destination is harmed only by a change further on.
+            let loss = harm_to(destination).filter(|harm| matches!(harm, Harm::Loss(_)));
+            if let Some(harm) = loss.or_else(|| self.trap_in(destination, views)) {
                 return Some((destination, harm));
             }
             let passing = self.after(destination).settings.iter().filter(|it| it.passes_on());

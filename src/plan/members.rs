@@ -28,6 +28,14 @@ pub fn members<'a>(decision: &Decision<'a>, held: &Held) -> Wanted<'a> {
     }
     for queue in decision.existing().filter(|queue| !queue.is_left_alone()) {
         let (name, apply_to) = (&queue.queue.queue.name, ApplyTo::only(queue.queue.queue.kind));
+        if held.contains_key(name) && queue.current.ties_with_foreign() {
+            // Any one definition would end the tie, which may be the very harm.
+            let own = queue.queue.stored.iter().filter(|(_, member)| member.is_by_name());
+            own.for_each(|(shard, member)| {
+                wanted.add(shard.terms.clone(), Member::clone(member), true)
+            });
+            continue;
+        }
         let kept = held.contains_key(name).then(|| decision.planner().while_held(queue));
         let next = kept.as_ref().unwrap_or(queue.next());
         if let Some(priority) = priority(decision, queue, next) {
@@ -46,7 +54,7 @@ pub fn members<'a>(decision: &Decision<'a>, held: &Held) -> Wanted<'a> {
 /// Why the queue has a member of its own, if it gets one.
 pub fn tag(queue: &QueueDecision) -> Tag {
     // A queue that keeps nothing of its flow has a member only against other flows' covers.
-    let keeps_nothing = *queue.next() == queue.layers.definition;
+    let keeps_nothing = *queue.next() == queue.layers.definition && !queue.drains_into_net();
     let is_shield = queue.layers.is_shielded || queue.transition.is_shield || keeps_nothing;
     let hidden = || queue.queue.hidden_route(queue.layers.base)?.1.tag.flow();
     match (queue.layers.top(), queue.current.tag().and_then(Tag::flow).or_else(hidden)) {
@@ -109,5 +117,6 @@ fn needs_no_policy(decision: &Decision, queue: &QueueDecision, next: &Definition
     let request = decision.input.request;
     let base = queue.layers.base.map(|base| request.writable(&base.definition));
     let (base, next) = (base.unwrap_or_default(), request.writable(next));
-    base == next || base == filled(&next, ApplyTo::only(queue.queue.queue.kind))
+    (base == next || base == filled(&next, ApplyTo::only(queue.queue.queue.kind)))
+        && !queue.drains_into_net()
 }

@@ -141,7 +141,9 @@ impl Plan {
     ) {
         let (input, queue, layers) = (planner.input, decided.queue, &decided.layers);
         let current = decided.current.definition();
-        let kept = held.map(|_| planner.while_held(decided));
+        let is_tied = decided.current.ties_with_foreign();
+        let kept =
+            held.map(|_| if is_tied { current.clone() } else { planner.while_held(decided) });
         let target = kept.as_ref().unwrap_or(&decided.transition.target);
         let [current, target] =
             [current, target].map(|own| layers.outranking().map_or(own, |it| &it.definition));

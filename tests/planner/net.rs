@@ -284,3 +284,17 @@ fn a_preview_has_both_the_declarations_and_the_writes() {
     let (plan, _) = flowexp::plan::preview(&world.owner, &world.flows, &world.snapshot);
     assert_eq!((plan.declarations.len(), plan.writes.len()), (6, 2));
 }
+
+#[test]
+fn it_stays_for_what_was_stamped_in_a_queue_whose_own_route_is_broken() {
+    let mut world = netted(json!({}));
+    world.queue("work", Classic).arguments.set("x-dead-letter-exchange", "dlx");
+    world.backlog("work").ready = 5;
+    unbind(&mut world, "dlx");
+    world.set_mode("f", Mode::Deleting);
+    world.settle();
+    assert_eq!(nets(&world), [r"^dlx\z"]);
+    world.backlog("work").ready = 0;
+    world.settle();
+    assert_eq!(world.snapshot.policies, []);
+}

@@ -31,7 +31,10 @@ fn check_at_rest(simulation: &Simulation, plan: &Plan) -> Checked {
             queue.name
         );
         let Some(planned) = planned else { continue };
-        if let Some((wanted, cause)) = &planned.held {
+        // Under a tie or a suspended flow, the refused write is not the queue's own definition.
+        if let Some((wanted, cause)) =
+            planned.held.as_ref().filter(|_| possible.len() == 1 && !suspends)
+        {
             prop_assert!(
                 simulation.would_lose(queue, wanted),
                 "{} is stalled: {cause}\nunder {:?}",

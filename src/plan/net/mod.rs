@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
     encode::{Member, Tag, Terms},
-    input::{PlanInput, Presence},
+    input::PlanInput,
     queue::{FlowFinding, QueueDecision},
 };
 use crate::model::{EffectiveExchange, Nets, Object, Reason, Severity, rescue_exchange};
@@ -33,8 +33,7 @@ pub struct Net {
 impl Net {
     pub fn plan(input: &PlanInput, decisions: &[Option<QueueDecision>]) -> Self {
         let mut net = Self { nets: input.nets.clone(), ..Self::default() };
-        let decisions =
-            || decisions.iter().flatten().filter(|it| it.queue.presence != Presence::Temporary);
+        let decisions = || decisions.iter().flatten();
         let needs: BTreeSet<_> = decisions().filter_map(|it| need(input, it)).collect();
         let stored = policy::stored(input);
         if needs.is_empty() && stored.is_empty() {
@@ -58,7 +57,10 @@ impl Net {
         let in_use = InUse::of(input, decisions());
         for (exchange, member) in &stored {
             if in_use.includes(exchange) && placement.allows(exchange) {
-                wanted.entry(exchange).or_insert_with(|| member.causes());
+                let causes = wanted.entry(exchange).or_insert_with(|| member.causes());
+                if in_use.has_leftovers(exchange) {
+                    causes.extend(member.causes());
+                }
             }
         }
 

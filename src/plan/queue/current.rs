@@ -50,6 +50,10 @@ impl<'a> Current<'a> {
         [self.definition()].into_iter().chain(self.0.iter().skip(1).map(|it| it.definition))
     }
 
+    pub fn ties_with_foreign(&self) -> bool {
+        self.0.len() > 1 && self.0.iter().any(|contender| contender.tag.is_none())
+    }
+
     pub fn includes(&self, policy: &str) -> bool {
         self.0.iter().any(|contender| contender.policy.name == policy)
     }

@@ -37,6 +37,11 @@ impl QueueDecision<'_> {
         self.findings().filter(|(_, finding)| finding.is_error())
     }
 
+    /// Whether it drains by a broken route of its own, so that only its member keeps the net there.
+    pub fn drains_into_net(&self) -> bool {
+        self.transition.is_draining && !self.proven.rescued.is_empty()
+    }
+
     /// How what it has now departs from its flows' specs.
     pub fn state(&self) -> Option<State> {
         let (now, asked) = (self.current.definition(), &self.layers.definition);

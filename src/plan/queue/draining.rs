@@ -47,6 +47,10 @@ impl Candidates<'_> {
             return false;
         }
         self.keep_route(&mut transition.target, current);
+        // An inherited TTL that had to go ahead of the route would come back with each new wait.
+        if self.current.tag().is_some_and(Tag::is_draining) && before.message_ttl.is_none() {
+            transition.target.unset(&[key::MESSAGE_TTL]);
+        }
         self.divert_if_broken(&mut transition.target, self.current.tag().and_then(Tag::flow));
         self.withdraw_breaches(&mut transition.target);
         true

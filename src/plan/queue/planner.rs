@@ -81,7 +81,8 @@ impl<'a: 'f, 'f> QueuePlanner<'a, 'f> {
                 let is_taken_over =
                     layers.top().is_none() && queue.hidden_route(layers.base).is_some();
                 let is_there = has_already(&current, &proven.definition, queue.queue.kind);
-                if !queue.exists() || is_there && !is_taken_over {
+                let may_need_net = layers.top().is_none() && !proven.rescued.is_empty();
+                if !queue.exists() || is_there && !is_taken_over && !may_need_net {
                     let transition =
                         Transition { target: proven.definition.clone(), ..Transition::default() };
                     return (proven, transition, false, false);

@@ -92,7 +92,7 @@ pub fn stack<'a>(
     layers
 }
 
-/// Whether the member in force is about to go, and leave the queue to `winner`.
+/// Whether no member in force will keep the queue from `winner`.
 fn falls_to(winner: &Policy, queue: &QueueInput, top: &Revision) -> bool {
     let is_going = |(shard, member): &(&Shard, &Member)| {
         let priority = shard.terms.priority;
@@ -102,7 +102,12 @@ fn falls_to(winner: &Policy, queue: &QueueInput, top: &Revision) -> bool {
             || is_exception && winner.priority == top.priority();
         priority >= winner.priority && !stays
     };
-    winner.priority >= top.priority() && queue.stored.iter().any(is_going)
+    // The flow starts no tie on a queue that a policy has to itself.
+    let is_unopposed = queue.exists()
+        && !winner.is_managed()
+        && winner.priority == top.priority()
+        && queue.stored.iter().all(|(shard, _)| shard.terms.priority < winner.priority);
+    is_unopposed || winner.priority >= top.priority() && queue.stored.iter().any(is_going)
 }
 
 /// Whether `winner` outranks the flow and has no route for the messages that wait.

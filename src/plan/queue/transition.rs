@@ -13,8 +13,8 @@ use super::{
 use crate::{
     gate::{Harm, View, Waiver},
     model::{
-        Cause, Change, Definition, Evidence, Hazard, Loss, Overflow, Reason, Settings, Severity,
-        key,
+        Cause, Change, Definition, Evidence, Failure, Hazard, Loss, Overflow, Reason, Settings,
+        Severity, key,
     },
     plan::{
         Timer,
@@ -32,6 +32,8 @@ pub struct Transition {
     pub target: Definition,
     /// What it must have first, if it cannot get there in one write.
     pub intermediate: Option<Definition>,
+    /// Whether it keeps a route for the messages that wait.
+    pub is_draining: bool,
     /// Whether it is held back for the sake of other queues' dead letters, and not of its backlog.
     pub is_shield: bool,
     pub findings: Vec<FlowFinding>,
@@ -51,7 +53,8 @@ pub struct Candidates<'t> {
 impl Candidates<'_> {
     pub fn choose(&self, proven: &Definition) -> Transition {
         let mut transition = Transition { target: proven.clone(), ..Transition::default() };
-        let mut counts_matter = self.drain(&mut transition);
+        transition.is_draining = self.drain(&mut transition);
+        let mut counts_matter = transition.is_draining;
         transition.is_shield = !counts_matter;
 
         let mut candidate = transition.target.clone();
@@ -84,10 +87,14 @@ impl Candidates<'_> {
         let (queue, after) = (&*self.queue.queue, self.queue.settings(candidate));
         self.current.definitions().filter(|current| *current != candidate).find_map(|current| {
             let change = Change { queue, before: &self.queue.settings(current), after: &after };
-            // If it takes another queue's change to strand this backlog, that change must wait.
+            // If it takes another queue's change to strand this backlog or close a cycle, that
+            // change must wait.
             let is_own = |harm: &Harm| {
-                !matches!(harm, Harm::Hazard(Hazard::Strands(_), _))
-                    || self.waiver.harm(change, [self.views[0]; 2]).contains(harm)
+                !matches!(
+                    harm,
+                    Harm::Hazard(Hazard::Strands(_), _)
+                        | Harm::Loss(Loss::Unrouted { failure: Failure::Cycle { .. }, .. })
+                ) || self.waiver.harm(change, [self.views[0]; 2]).contains(harm)
             };
             Some((self.waiver.harm(change, self.views).into_iter().find(is_own)?, current))
         })

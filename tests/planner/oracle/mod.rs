@@ -50,7 +50,8 @@ pub struct Oracle<'a> {
     pub flows: &'a [Flow],
     /// One for each queue.
     pub contents: &'a [Contents],
-    /// Also counts a cycle that another queue closes, which harms only messages with a deadline.
+    /// Also counts a cycle that another queue closes, which harms only messages with a deadline,
+    /// and sending dead letters to a loss that is not flowexp's.
     pub is_cautious: bool,
 }
 
@@ -194,7 +195,8 @@ impl Oracle<'_> {
         let is_retry_loop =
             way.cycle_from == Some(0) && (way.bound.is_none() || way.bound == Some(20));
         let is_discarded = discards(0) || (way.cycle_from.unwrap_or(last)..=last).any(discards);
-        is_discarded || is_retry_loop || self.is_inherited(way, state.chosen)
+        let is_inherited = !(self.is_cautious && last > 0) && self.is_inherited(way, state.chosen);
+        is_discarded || is_retry_loop || is_inherited
     }
 
     fn is_routed_by_flow(&self, queue: usize, state: &State) -> bool {
@@ -251,8 +253,10 @@ impl Oracle<'_> {
             _ => false,
         };
         let is_own_change = old.effects[way.origin] != new.effects[way.origin];
+        // The net catches the dead letters of queues that are not flowexp's only by the way.
+        let is_concerned = is_own_change || old.effects[way.origin].iter().any(|it| it.is_managed);
         at_stake
-            && (way.deaths.len() == 1
+            && (way.deaths.len() == 1 && is_concerned
                 || way.cycle_from == Some(0) && (is_own_change || self.is_cautious))
             && !known
                 .iter()
