@@ -114,7 +114,13 @@ async fn list(api: Api<DeserializeGuard<FlowExpiration>>) -> kube::Result<Vec<Fl
 fn none_without_crd(error: kube::Error) -> Result<Vec<FlowExpiration>, Error> {
     match error {
         kube::Error::Api(status) if status.code == 404 => Ok(Vec::new()),
-        kube::Error::Api(status) => Err(format!("the cluster says: {}", status.message).into()),
-        other => Err(format!("the cluster cannot be reached: {other}").into()),
+        other => Err(explain(other)),
+    }
+}
+
+pub fn explain(error: kube::Error) -> Error {
+    match error {
+        kube::Error::Api(status) => format!("the cluster says: {}", status.message).into(),
+        other => format!("the cluster cannot be reached: {other}").into(),
     }
 }

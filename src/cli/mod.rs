@@ -5,6 +5,7 @@ mod dead_letters;
 mod flows;
 mod import;
 mod kube;
+mod lift;
 mod output;
 mod plan;
 mod rehearse;
@@ -53,6 +54,8 @@ enum Command {
     /// Say why dead letters died, or send them back
     #[command(subcommand)]
     DeadLetters(dead_letters::Command),
+    /// Take a flow's TTL and limits off its queues for a while
+    Lift(lift::Args),
     /// Run the operator, in a cluster or on a kubeconfig
     Run(run::Args),
     /// Print the CustomResourceDefinition
@@ -92,6 +95,7 @@ fn execute(command: Command) -> Result<ExitCode, Error> {
         Command::Import(args) => return block_on(import::run(args))?,
         Command::Validate(args) => return validate::run(args),
         Command::Plan(args) => return block_on(plan::run(args))?,
+        Command::Lift(args) => return block_on(lift::run(args))?,
         Command::Run(args) => block_on(run::run(args))??,
         Command::Crd => output::print(&crate::api::crd_yaml())?,
         Command::Completions { shell } => {
