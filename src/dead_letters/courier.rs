@@ -1,7 +1,8 @@
-//! Publishing copies to one queue each, with their own routing keys, and learning which arrived.
+//! Publishing copies to one queue or route each, with their own routing keys, and learning which arrived.
 //!
 //! The default exchange would make the queue's name the routing key, and a keyed dead-letter
 //! exchange could then lose the next death. So each queue gets a fanout exchange for a while.
+//! So does each route, since its exchange may be internal and take no publishes.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
@@ -15,7 +16,7 @@ use serde::{Serialize, Serializer};
 use super::DeadLetterQueue;
 use crate::{
     broker::{AmqpError, ready_in},
-    model::RESERVED_PREFIX,
+    model::{DestinationType, RESERVED_PREFIX, Route},
     plan::short_hash,
 };
 
@@ -30,6 +31,16 @@ pub enum Obstacle {
     Full,
     #[error("the origin refused the copy, being full or down: replay again later")]
     Refused,
+    #[error("the route of {queue:?} is still broken: {cause}")]
+    NoRoute { queue: String, cause: String },
+    #[error("{0:?} still dead-letters to the rescue queue: mend its route, and wait for Ready")]
+    Diverted(String),
+    #[error("{0:?}, on its route, is full: replay again once that has room")]
+    RouteFull(String),
+    #[error(
+        "its route did not take the copy, being full, down or just changed: replay again later"
+    )]
+    RouteRefused,
     #[error("its user-id is another user's: give this user the impersonator tag")]
     ForeignUser,
     #[error("{0}")]
@@ -42,8 +53,44 @@ impl Serialize for Obstacle {
     }
 }
 
+#[derive(Clone, Copy)]
+pub enum Target<'a> {
+    Queue(&'a str),
+    /// It starts at an exchange other than the default one.
+    Route(&'a Route),
+}
+
+/// The queue or exchange that the courier binds to.
+type Entrance = (DestinationType, String);
+
+impl<'a> Target<'a> {
+    fn entrance(self) -> Entrance {
+        match self {
+            Self::Queue(queue) => (DestinationType::Queue, queue.into()),
+            Self::Route(route) => (DestinationType::Exchange, route.exchange.clone()),
+        }
+    }
+
+    /// The queues that a copy may arrive in.
+    fn queues(self) -> Vec<&'a str> {
+        match self {
+            Self::Queue(queue) => vec![queue],
+            Self::Route(route) => route.destinations.iter().map(String::as_str).collect(),
+        }
+    }
+
+    /// Words an obstacle for this target: on a route, it is not the origin that is in the way.
+    fn blame(self, obstacle: Obstacle, queue: Option<&str>) -> Obstacle {
+        match (self, obstacle, queue) {
+            (Self::Route(_), Obstacle::Full, Some(queue)) => Obstacle::RouteFull(queue.into()),
+            (Self::Route(_), Obstacle::Gone | Obstacle::Refused, _) => Obstacle::RouteRefused,
+            (_, obstacle, _) => obstacle,
+        }
+    }
+}
+
 pub struct Parcel<'a> {
-    pub queue: &'a str,
+    pub target: Target<'a>,
     pub key: &'a str,
     pub properties: BasicProperties,
     pub body: &'a [u8],
@@ -53,26 +100,33 @@ pub struct Courier<'a> {
     from: &'a DeadLetterQueue,
     /// `None` in a dry run, which declares and publishes nothing.
     channel: Option<Channel>,
-    doors: HashMap<String, Result<Door, Obstacle>>,
+    /// The exchange that leads to each entrance.
+    doors: HashMap<Entrance, Result<String, Obstacle>>,
+    /// By queue.
+    rooms: HashMap<String, Result<Room, Obstacle>>,
     /// What the names of its exchanges start with. It depends only on the dead-letter queue, so
     /// that the next replay clears away what a killed one left.
     prefix: String,
     exchanges: BTreeSet<String>,
 }
 
-/// The way into one queue.
-struct Door {
-    exchange: String,
+struct Room {
     max_length: Option<u64>,
     /// How many more messages the queue takes. More would push others out, or be refused.
-    room: u64,
+    left: u64,
 }
 
 impl<'a> Courier<'a> {
     pub async fn new(from: &'a DeadLetterQueue, dry_run: bool) -> Result<Self, AmqpError> {
         let prefix = format!("{RESERVED_PREFIX}replay.{}.", short_hash(&from.site.queue.name, 12));
-        let mut courier =
-            Self { from, channel: None, doors: HashMap::new(), prefix, exchanges: BTreeSet::new() };
+        let mut courier = Self {
+            from,
+            channel: None,
+            doors: HashMap::new(),
+            rooms: HashMap::new(),
+            prefix,
+            exchanges: BTreeSet::new(),
+        };
         if !dry_run {
             let channel = from.connection.create_channel().await?;
             channel.confirm_select(Default::default()).await?;
@@ -88,8 +142,12 @@ impl<'a> Courier<'a> {
         &mut self,
         parcels: Vec<Parcel<'_>>,
     ) -> Result<Vec<Result<(), Obstacle>>, AmqpError> {
-        for queue in parcels.iter().map(|parcel| parcel.queue).collect::<BTreeSet<_>>() {
-            self.prepare(queue).await?;
+        let targets: Vec<_> = parcels.iter().map(|parcel| parcel.target).collect();
+        for target in &targets {
+            self.prepare(*target).await?;
+        }
+        for queue in targets.iter().flat_map(|target| target.queues()).collect::<BTreeSet<_>>() {
+            self.measure(queue).await?;
         }
         let admitted: Vec<_> = parcels.iter().map(|parcel| self.admit(parcel)).collect();
         let Some(channel) = &self.channel else {
@@ -116,38 +174,48 @@ impl<'a> Courier<'a> {
             _ if acked => Ok(()),
             _ => Err(Obstacle::Refused),
         });
-        Ok(outcomes.collect())
+        let outcomes = outcomes.zip(targets);
+        Ok(outcomes.map(|(sent, target)| sent.map_err(|it| target.blame(it, None))).collect())
     }
 
     /// The exchange to publish it to, if it may go.
     fn admit(&mut self, parcel: &Parcel) -> Result<String, Obstacle> {
-        let door = self.doors.get_mut(parcel.queue).ok_or(Obstacle::Gone)?;
-        let door = door.as_mut().map_err(|obstacle| obstacle.clone())?;
+        let target = parcel.target;
+        let exchange = self.doors[&target.entrance()].clone()?;
         let users = parcel.properties.user_id().as_ref().zip(self.from.only_user.as_ref());
         if users.is_some_and(|(claimed, own)| claimed.as_str() != own) {
             return Err(Obstacle::ForeignUser);
         }
-        door.room = door.room.checked_sub(1).ok_or(Obstacle::Full)?;
-        Ok(door.exchange.clone())
+        let queues = target.queues();
+        for queue in &queues {
+            if self.rooms[*queue].as_ref().map_err(Obstacle::clone)?.left == 0 {
+                return Err(target.blame(Obstacle::Full, Some(queue)));
+            }
+        }
+        for queue in queues {
+            if let Some(Ok(room)) = self.rooms.get_mut(queue) {
+                room.left -= 1;
+            }
+        }
+        Ok(exchange)
     }
 
-    /// Opens the way to `queue`, and measures the room in it. Returns what is in the way.
-    pub async fn prepare(&mut self, queue: &str) -> Result<Option<Obstacle>, AmqpError> {
-        let door = match self.doors.remove(queue) {
-            None => self.open(queue).await?,
-            // Nothing has changed, but for the room that a dry run has used up.
-            Some(door) if self.channel.is_none() => door,
-            Some(Ok(door)) => self.measure(queue, door).await?,
-            Some(closed) => closed,
-        };
-        Ok(self.doors.entry(queue.into()).or_insert(door).as_ref().err().cloned())
+    /// Opens the way to `target`. Returns what is in the way.
+    pub async fn prepare(&mut self, target: Target<'_>) -> Result<Option<Obstacle>, AmqpError> {
+        let entrance = target.entrance();
+        if !self.doors.contains_key(&entrance) {
+            let door = self.open(&entrance).await?;
+            self.doors.insert(entrance.clone(), door);
+        }
+        Ok(self.doors[&entrance].as_ref().err().cloned())
     }
 
-    async fn open(&mut self, queue: &str) -> Result<Result<Door, Obstacle>, AmqpError> {
-        let Some(settings) = self.from.site.settings_of(queue) else {
+    async fn open(&mut self, (kind, to): &Entrance) -> Result<Result<String, Obstacle>, AmqpError> {
+        let is_queue = *kind == DestinationType::Queue;
+        if is_queue && self.from.site.settings_of(to).is_none() {
             return Ok(Err(Obstacle::Gone));
-        };
-        let exchange = format!("{}{}", self.prefix, short_hash(&queue, 16));
+        }
+        let exchange = format!("{}{}", self.prefix, short_hash(&(kind, to), 16));
         if self.channel.is_some() {
             // A refusal closes the channel.
             let channel = self.from.connection.create_channel().await?;
@@ -156,22 +224,38 @@ impl<'a> Courier<'a> {
                 .exchange_declare(name(), ExchangeKind::Fanout, Default::default(), none())
                 .await?;
             self.exchanges.insert(exchange.clone());
-            let bound =
-                channel.queue_bind(queue.into(), name(), "".into(), Default::default(), none());
-            if let Err(error) = bound.await {
+            let (to, key) = (to.as_str().into(), "".into());
+            let bound = if is_queue {
+                channel.queue_bind(to, name(), key, Default::default(), none()).await
+            } else {
+                channel.exchange_bind(to, name(), key, Default::default(), none()).await
+            };
+            if let Err(error) = bound {
                 return obstacle(error.into()).map(Err);
             }
         }
-        let max_length = settings.max_length.map(|limit| limit.value);
-        self.measure(queue, Door { exchange, max_length, room: u64::MAX }).await
+        Ok(Ok(exchange))
     }
 
-    async fn measure(&self, queue: &str, door: Door) -> Result<Result<Door, Obstacle>, AmqpError> {
-        let Some(limit) = door.max_length else { return Ok(Ok(door)) };
-        match ready_in(&self.from.connection.create_channel().await?, queue).await {
-            Ok(ready) => Ok(Ok(Door { room: limit.saturating_sub(ready), ..door })),
-            Err(error) => obstacle(error).map(Err),
-        }
+    /// Notes how many more messages `queue` takes.
+    async fn measure(&mut self, queue: &str) -> Result<(), AmqpError> {
+        let max_length = match self.rooms.get(queue) {
+            None => self.from.site.settings_of(queue).and_then(|it| Some(it.max_length?.value)),
+            Some(Ok(room)) if self.channel.is_some() => room.max_length,
+            // Nothing has changed, but for the room that a dry run has used up.
+            Some(_) => return Ok(()),
+        };
+        let left = match max_length {
+            None => Ok(u64::MAX),
+            Some(limit) => {
+                match ready_in(&self.from.connection.create_channel().await?, queue).await {
+                    Ok(ready) => Ok(limit.saturating_sub(ready)),
+                    Err(error) => Err(obstacle(error)?),
+                }
+            }
+        };
+        self.rooms.insert(queue.into(), left.map(|left| Room { max_length, left }));
+        Ok(())
     }
 
     /// Deletes its exchanges.

@@ -72,10 +72,15 @@ impl Body {
 
 /// The headers that the application set.
 pub fn own_headers(message: &Delivery) -> FieldTable {
+    headers_without(message, is_bookkeeping)
+}
+
+pub fn headers_without(message: &Delivery, is_dropped: impl Fn(&str) -> bool) -> FieldTable {
     let all = message.properties.headers().iter().flatten();
-    let own = all.filter(|(name, _)| !is_bookkeeping(name.as_str()));
-    let own: std::collections::BTreeMap<_, _> = own.map(|(k, v)| (k.clone(), v.clone())).collect();
-    own.into()
+    let kept = all.filter(|(name, _)| !is_dropped(name.as_str()));
+    let kept: std::collections::BTreeMap<_, _> =
+        kept.map(|(k, v)| (k.clone(), v.clone())).collect();
+    kept.into()
 }
 
 fn hex(bytes: &[u8]) -> String {

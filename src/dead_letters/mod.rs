@@ -1,12 +1,13 @@
 //! What is in a dead-letter queue, and sending it back.
 //!
-//! [`history`], [`filter`], [`summary`], [`letter`] and [`site`] are pure. [`show`] and [`replay`]
-//! read the queue, and [`courier`] publishes.
+//! [`history`], [`filter`], [`summary`], [`letter`], [`onward`] and [`site`] are pure. [`show`] and
+//! [`replay`] read the queue, and [`courier`] publishes.
 
 mod courier;
 mod filter;
 mod history;
 mod letter;
+mod onward;
 mod replay;
 mod show;
 mod site;
@@ -38,6 +39,7 @@ pub enum DeadLetterError {
 /// An open connection to a queue that holds dead letters.
 pub struct DeadLetterQueue {
     site: Site,
+    broker: Management,
     connection: Connection,
     /// The only `user-id` that a copy may have, unless the user is an impersonator.
     only_user: Option<String>,
@@ -53,7 +55,8 @@ impl DeadLetterQueue {
         let amqp = broker.amqp().await?;
         let user = amqp.username();
         let only_user = (!broker.may_impersonate(user).await?).then(|| user.into());
-        Ok(Self { site, connection: amqp.connect(vhost, "dead-letters").await?, only_user })
+        let connection = amqp.connect(vhost, "dead-letters").await?;
+        Ok(Self { site, broker: broker.clone(), connection, only_user })
     }
 
     pub fn site(&self) -> &Site {

@@ -1,6 +1,7 @@
-//! Sending dead letters back. A message is removed only once the broker has confirmed its copy.
+//! Sending dead letters back, or rescued ones onward.
 //!
-//! While one batch is published and confirmed, the next is read.
+//! A message is removed only once the broker has confirmed its copy. While one batch is published
+//! and confirmed, the next is read.
 
 use std::{
     collections::BTreeMap,
@@ -16,13 +17,16 @@ use tokio::time::{Instant, sleep_until};
 
 use super::{
     DeadLetterError, DeadLetterQueue, Filter, History, Obstacle,
-    courier::{Courier, Parcel},
-    letter::own_headers,
+    courier::{Courier, Parcel, Target},
+    letter::{headers_without, own_headers},
+    onward::{LastDeath, Onward, OnwardRoutes},
 };
-use crate::broker::{AmqpError, Batch, Reader};
+use crate::broker::{AmqpError, Batch, Detail, Reader};
 
 /// A rate is kept in this many steps a second.
 const STEPS_PER_SECOND: u32 = 10;
+/// A route can break again during a long replay, so it is proven on a snapshot no older than this.
+const ROUTE_LIFETIME: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub struct Replay {
@@ -31,6 +35,8 @@ pub struct Replay {
     pub limit: Option<u64>,
     /// Messages a second.
     pub rate: Option<NonZeroU32>,
+    /// Send them down the route of the queue that each last died in, not back to their origins.
+    pub onward: bool,
     pub dry_run: bool,
     /// Set it to end early, with no message in both queues.
     pub stop: AtomicBool,
@@ -41,6 +47,7 @@ pub struct Replay {
 pub struct Replayed {
     pub vhost: String,
     pub queue: String,
+    pub onward: bool,
     pub dry_run: bool,
     #[serde(flatten)]
     pub tally: Tally,
@@ -65,6 +72,9 @@ pub struct Outcome {
     pub origin: Option<String>,
     pub reason: Option<String>,
     pub count: u64,
+    /// The route that they were sent onward by.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub route: Option<String>,
     /// Why they stay, unless they were replayed.
     pub obstacle: Option<Obstacle>,
 }
@@ -87,7 +97,7 @@ impl DeadLetterQueue {
         let mut rotates = site.delivery_limit.is_some();
         // It is better to learn of missing rights before a delivery is spent. Without the right
         // to write to this queue, a plain replay still works.
-        if rotates && let Some(obstacle) = courier.prepare(&site.queue.name).await? {
+        if rotates && let Some(obstacle) = courier.prepare(Target::Queue(&site.queue.name)).await? {
             if !options.filter.takes_all() {
                 courier.close().await?;
                 return Err(AmqpError::Refused(obstacle.to_string()).into());
@@ -96,7 +106,9 @@ impl DeadLetterQueue {
         }
         let mut reader = Reader::open(&self.connection, &site.queue).await?;
         let mut run = Run {
-            queue: &site.queue.name,
+            from: self,
+            routes: OnwardRoutes::default(),
+            routes_read: None,
             options,
             courier,
             rotates,
@@ -107,19 +119,22 @@ impl DeadLetterQueue {
             outcomes: BTreeMap::new(),
         };
         let ran = run.all(&mut reader, &progress).await;
-        let error = ran.and(reader.put_back().await).and(run.courier.close().await).err();
+        let closed = reader.put_back().await.and(run.courier.close().await);
+        let error = ran.err().or(closed.err().map(Into::into));
 
         let outcomes = run.outcomes.into_iter();
         Ok(Replayed {
             vhost: site.vhost.vhost.clone(),
             queue: site.queue.name.clone(),
+            onward: options.onward,
             dry_run: options.dry_run,
             tally: run.tally,
             outcomes: outcomes
-                .map(|((obstacle, [origin, reason]), count)| Outcome {
+                .map(|((obstacle, [origin, reason, route]), count)| Outcome {
                     origin,
                     reason,
                     count,
+                    route,
                     obstacle,
                 })
                 .collect(),
@@ -130,7 +145,9 @@ impl DeadLetterQueue {
 }
 
 struct Run<'a> {
-    queue: &'a str,
+    from: &'a DeadLetterQueue,
+    routes: OnwardRoutes,
+    routes_read: Option<Instant>,
     options: &'a Replay,
     courier: Courier<'a>,
     /// Whether putting a message back brings it nearer to the queue's delivery limit.
@@ -140,7 +157,7 @@ struct Run<'a> {
     now: Timestamp,
     next_step: Instant,
     tally: Tally,
-    outcomes: BTreeMap<(Option<Obstacle>, [Option<String>; 2]), u64>,
+    outcomes: BTreeMap<(Option<Obstacle>, [Option<String>; 3]), u64>,
 }
 
 /// For each message of a batch, its history if it is to be replayed.
@@ -151,7 +168,7 @@ impl Run<'_> {
         &mut self,
         reader: &mut Reader<'_>,
         progress: &impl Fn(Tally),
-    ) -> Result<(), AmqpError> {
+    ) -> Result<(), DeadLetterError> {
         let (mut unread, mut wanted) = (self.tally.total, self.options.limit.unwrap_or(u64::MAX));
         let mut next = reader.take(self.appetite(unread, wanted)).await?;
         while let Some(batch) = next {
@@ -159,7 +176,8 @@ impl Run<'_> {
             let choices = self.choose(&batch, &mut wanted);
             let reading = reader.take(self.appetite(unread, wanted));
             let (read, delivered) = tokio::join!(reading, self.deliver(batch, choices, progress));
-            next = delivered.and(read)?;
+            delivered?;
+            next = read?;
         }
         if !self.spends_deliveries {
             reader.take_the_redelivered().await?;
@@ -195,7 +213,7 @@ impl Run<'_> {
         batch: Batch,
         choices: Choices,
         progress: &impl Fn(Tally),
-    ) -> Result<(), AmqpError> {
+    ) -> Result<(), DeadLetterError> {
         let rate = self.options.rate.filter(|_| !self.options.dry_run).map(NonZeroU32::get);
         let per_step = rate.map_or(usize::MAX, |rate| rate.div_ceil(STEPS_PER_SECOND) as usize);
         let messages: Vec<_> = batch.messages.iter().zip(choices).collect();
@@ -221,40 +239,79 @@ impl Run<'_> {
             }
             progress(self.tally);
         }
-        if removed == batch.messages.len() { batch.close().await } else { Ok(()) }
+        if removed == batch.messages.len() {
+            batch.close().await?;
+        }
+        Ok(())
     }
 
     /// Returns the messages of which the broker has confirmed a copy.
     async fn copy<'m>(
         &mut self,
         step: &[(&'m Delivery, Option<History>)],
-    ) -> Result<Vec<&'m Delivery>, AmqpError> {
-        let parcels =
-            step.iter().filter_map(|(message, history)| homeward(message, history.as_ref()?));
-        let mut confirmations = self.courier.send(parcels.collect()).await?.into_iter();
+    ) -> Result<Vec<&'m Delivery>, DeadLetterError> {
+        let chosen = step.iter().filter_map(|(it, history)| Some((*it, history.as_ref()?)));
+        let chosen: Vec<_> = chosen.collect();
+        let routes =
+            if self.options.onward { self.find_routes(&chosen).await? } else { Vec::new() };
+        let (mut parcels, mut addressed) = (Vec::new(), Vec::new());
+        for (at, (message, history)) in chosen.iter().enumerate() {
+            let parcel = match routes.get(at) {
+                None => homeward(message, history),
+                Some(route) => {
+                    route.as_ref().map(|it| onward(message, it)).map_err(Obstacle::clone)
+                }
+            };
+            addressed.push(parcel.map(|parcel| parcels.push(parcel)));
+        }
+        let mut confirmations = self.courier.send(parcels).await?.into_iter();
+        let mut outcomes = addressed.into_iter().enumerate().map(|(at, addressed)| {
+            let sent = addressed.and_then(|()| confirmations.next().expect("one for each parcel"));
+            (routes.get(at).and_then(|route| route.as_ref().ok()), sent.err())
+        });
         let (mut copied, mut staying) = (Vec::new(), Vec::new());
         for (message, history) in step {
-            let outcome = history.as_ref().map(|history| {
-                let sent = history.origin().and_then(|_| confirmations.next());
-                let obstacle = sent.unwrap_or(Err(Obstacle::NoOrigin)).err();
-                self.count(history, obstacle)
+            let outcome = history.as_ref().and_then(|history| {
+                let (route, obstacle) = outcomes.next()?;
+                Some(self.count(history, route, obstacle))
             });
             self.tally.skipped += u64::from(outcome.is_none());
             if outcome == Some(true) { &mut copied } else { &mut staying }.push(*message);
         }
         if self.rotates {
-            let parcels = staying.iter().map(|message| unchanged(message, self.queue));
+            let parcels =
+                staying.iter().map(|message| unchanged(message, &self.from.site.queue.name));
             let moved = staying.iter().zip(self.courier.send(parcels.collect()).await?);
             copied.extend(moved.filter(|(_, sent)| sent.is_ok()).map(|(message, _)| message));
         }
         Ok(copied)
     }
 
+    async fn find_routes(
+        &mut self,
+        chosen: &[(&Delivery, &History)],
+    ) -> Result<Vec<Result<Onward, Obstacle>>, DeadLetterError> {
+        let DeadLetterQueue { broker, site, .. } = self.from;
+        if self.routes_read.is_none_or(|read| read.elapsed() > ROUTE_LIFETIME) {
+            self.routes.update(broker.snapshot(&site.vhost.vhost, Detail::Counts).await?);
+            self.routes_read = Some(Instant::now());
+        }
+        let deaths =
+            chosen.iter().map(|(it, history)| LastDeath::of(history, it.routing_key.as_str()));
+        Ok(self.routes.find(&deaths.collect::<Vec<_>>()))
+    }
+
     /// Returns whether it was replayed.
-    fn count(&mut self, history: &History, obstacle: Option<Obstacle>) -> bool {
+    fn count(
+        &mut self,
+        history: &History,
+        route: Option<&Onward>,
+        obstacle: Option<Obstacle>,
+    ) -> bool {
         let replayed = obstacle.is_none();
         *if replayed { &mut self.tally.replayed } else { &mut self.tally.undeliverable } += 1;
-        let group = [history.origin(), history.reason()].map(|text| text.map(String::from));
+        let [origin, reason] = [history.origin(), history.reason()].map(|it| it.map(String::from));
+        let group = [origin, reason, route.map(|onward| onward.route.to_string())];
         *self.outcomes.entry((obstacle, group)).or_default() += 1;
         replayed
     }
@@ -262,16 +319,28 @@ impl Run<'_> {
 
 /// The message as it first came to its origin. RabbitMQ 3.13 would go on counting in old death
 /// headers, and drop the message as a cycle.
-fn homeward<'m>(message: &'m Delivery, history: &'m History) -> Option<Parcel<'m>> {
-    Some(Parcel {
-        queue: history.origin()?,
+fn homeward<'m>(message: &'m Delivery, history: &'m History) -> Result<Parcel<'m>, Obstacle> {
+    Ok(Parcel {
+        target: Target::Queue(history.origin().ok_or(Obstacle::NoOrigin)?),
         key: history.original_key().unwrap_or(message.routing_key.as_str()),
         properties: message.properties.clone().with_headers(own_headers(message)),
         body: &message.data,
     })
 }
 
+/// The message as the broker would have dead-lettered it. A retry ladder reads its death headers.
+fn onward<'m>(message: &'m Delivery, way: &'m Onward) -> Parcel<'m> {
+    let Onward { route, key, is_key_fixed } = way;
+    let headers = headers_without(message, |name| *is_key_fixed && name == "CC");
+    Parcel {
+        target: if route.exchange.is_empty() { Target::Queue(key) } else { Target::Route(route) },
+        key,
+        properties: message.properties.clone().with_headers(headers),
+        body: &message.data,
+    }
+}
+
 fn unchanged<'m>(message: &'m Delivery, queue: &'m str) -> Parcel<'m> {
     let (key, properties) = (message.routing_key.as_str(), message.properties.clone());
-    Parcel { queue, key, properties, body: &message.data }
+    Parcel { target: Target::Queue(queue), key, properties, body: &message.data }
 }

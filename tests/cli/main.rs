@@ -3,6 +3,7 @@
 mod audit;
 mod frameworks;
 mod import;
+mod incidents;
 mod inputs;
 mod kit;
 mod mutation;

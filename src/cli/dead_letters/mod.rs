@@ -16,7 +16,7 @@ use crate::{
 pub enum Command {
     /// Say why the messages in a queue died. It removes none
     Show(show::Args),
-    /// Send messages back to the queue that each first died in
+    /// Send messages back to the queue that each first died in, or rescued ones onward
     Replay(replay::Args),
 }
 

@@ -17,13 +17,19 @@ use crate::{
         output::{Cell, Format, OutputArgs, Page, Report, Tone, safe},
     },
     dead_letters::{Replay, Replayed, Site, Tally},
+    model::RESCUE_QUEUE,
 };
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  \
     flowexp dead-letters replay --broker https://rabbit:15671 --vhost shop --queue orders.dead\n  \
-    flowexp dead-letters replay … --origin orders --reason rejected --rate 50 --yes")]
+    flowexp dead-letters replay … --origin orders --reason rejected --rate 50 --yes\n  \
+    flowexp dead-letters replay … --queue flowexp.rescue --onward")]
 pub struct Args {
+    /// Send rescued messages down their mended dead-letter route, with their death headers
+    #[arg(long)]
+    onward: bool,
+
     /// Stop after this many matching messages
     #[arg(long, value_name = "N")]
     limit: Option<NonZeroU64>,
@@ -51,11 +57,18 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<ExitCode, Error> {
-    let Args { rate, dry_run, .. } = args;
+    let Args { rate, onward, dry_run, .. } = args;
     let (filter, limit) = (args.filter.try_into()?, args.limit.map(NonZeroU64::get));
-    let options = Arc::new(Replay { filter, limit, rate, dry_run, stop: false.into() });
+    let options = Arc::new(Replay { filter, limit, rate, onward, dry_run, stop: false.into() });
     if args.output.format == Format::Mermaid {
         return Err("this command has no routes to draw".into());
+    }
+    if onward && args.queue.queue != RESCUE_QUEUE {
+        return Err(format!(
+            "--onward is for --queue {RESCUE_QUEUE}: messages in another queue have come down \
+             their route already. Leave it out to send them back to where they died"
+        )
+        .into());
     }
     let queue = args.queue.open().await?;
     queue.site().allow_replay()?;
@@ -96,7 +109,9 @@ fn question(site: &Site, options: &Replay, total: u64) -> String {
         (Some(limit), false) => format!("up to {limit} that match of the"),
     };
     let (queue, vhost) = (safe(&site.queue.name), safe(&site.vhost.vhost));
-    format!("Send {which} {} in {queue} (vhost {vhost}) back to where they died?", messages(total))
+    let whither =
+        if options.onward { "down their dead-letter routes" } else { "back to where they died" };
+    format!("Send {which} {} in {queue} (vhost {vhost}) {whither}?", messages(total))
 }
 
 async fn agrees(question: String) -> io::Result<bool> {
@@ -127,11 +142,13 @@ fn stop_on_signal(options: Arc<Replay>) -> io::Result<()> {
 impl Report for Replayed {
     fn write(&self, page: &mut Page) {
         let Tally { total, replayed, undeliverable, .. } = self.tally;
-        let verb = if self.dry_run { "would be replayed" } else { "replayed" };
+        let verb = if self.onward { "sent onward" } else { "replayed" };
+        let verb = if self.dry_run { format!("would be {verb}") } else { verb.into() };
         let rows = self.outcomes.iter().map(|outcome| {
-            let fate = match &outcome.obstacle {
-                None => Cell::from(verb).toned(Tone::Good),
-                Some(obstacle) => Cell::from(format!("left, as {obstacle}")).toned(Tone::Bad),
+            let fate = match (&outcome.obstacle, &outcome.route) {
+                (None, None) => Cell::from(verb.clone()).toned(Tone::Good),
+                (None, Some(route)) => Cell::from(format!("{verb}: {route}")).toned(Tone::Good),
+                (Some(obstacle), _) => Cell::from(format!("left, as {obstacle}")).toned(Tone::Bad),
             };
             let (origin, reason) = (known(&outcome.origin), known(&outcome.reason));
             vec![origin.into(), reason.into(), outcome.count.to_string().into(), fate]
