@@ -10,7 +10,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use super::{
-    BrokerError, Endpoint, InvalidEndpoint,
+    BrokerError, Endpoint, InvalidEndpoint, death_headers,
     http::{Call, Http, Observer},
 };
 use crate::{
@@ -30,6 +30,7 @@ const TO_DECLARE: &str = "declare it: give it configure, write and read permissi
 pub struct Management {
     pub(super) http: Arc<Http>,
     version: Arc<Mutex<Option<(Version, Instant)>>>,
+    pub(super) death_headers: Arc<death_headers::Cache>,
 }
 
 impl Management {
@@ -38,7 +39,11 @@ impl Management {
     }
 
     pub fn observed(endpoint: Endpoint, observer: Observer) -> Result<Self, InvalidEndpoint> {
-        Ok(Self { http: Http::new(endpoint, observer)?.into(), version: Arc::default() })
+        Ok(Self {
+            http: Http::new(endpoint, observer)?.into(),
+            version: Arc::default(),
+            death_headers: Arc::default(),
+        })
     }
 
     pub fn endpoint(&self) -> &Endpoint {
@@ -77,7 +82,7 @@ impl Management {
         Ok(vhosts.into_iter().map(|vhost| vhost.name).collect())
     }
 
-    /// The only way to change a policy or to delete an object, outside a scratch vhost.
+    /// The only way to change a policy or to delete an object, but for scratch vhosts and probes.
     pub async fn write(&self, checked: &CheckedWrite) -> Result<(), BrokerError> {
         let vhost = checked.vhost();
         match checked.write() {

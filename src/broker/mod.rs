@@ -1,6 +1,7 @@
 //! Talking to RabbitMQ.
 
 mod amqp;
+mod death_headers;
 mod endpoint;
 mod error;
 mod http;

@@ -153,6 +153,7 @@ impl Management {
             bindings: self.bindings(vhost, scope).await?,
         };
         self.add_silent_queues(&mut snapshot).await?;
+        snapshot.lacks_death_headers = self.lacks_death_headers(&snapshot).await;
         snapshot.bindings.retain(|binding| !binding.source.is_empty());
         if detail.needs_statistics(&snapshot) {
             self.add_statistics(&mut snapshot).await?;
