@@ -19,8 +19,28 @@ tests:
           - exp_labels: {severity: critical, flow_namespace: shop, flow: orders}
             exp_annotations:
               summary: Dead letters of shop/orders have no route
-              description: "Queues without a route: 2. Their rejected messages may be lost, and their backlog may grow without limit."
+              description: "Queues without a route: 2. For whether their dead letters are rescued: kubectl get fe -n shop orders"
       - {alertname: FlowexpRouteBroken, eval_time: 4m}
+
+  - name: rescued messages, through a change of leader and until they are sent on; not an empty queue
+    interval: 1m
+    input_series:
+      - series: flowexp_rescue_queue_messages{connection="Secret shop/rabbitmq", vhost="shop", pod="a"}
+        values: 0 3 stale
+      - series: flowexp_rescue_queue_messages{connection="Secret shop/rabbitmq", vhost="shop", pod="b"}
+        values: _ _ 5 5 0
+      - series: flowexp_rescue_queue_messages{connection="Secret shop/rabbitmq", vhost="bank", pod="b"}
+        values: _ _ 0 0 0
+    alert_rule_test:
+      - {alertname: FlowexpMessagesRescued, eval_time: 1m}
+      - alertname: FlowexpMessagesRescued
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: warning, connection: Secret shop/rabbitmq, vhost: shop}
+            exp_annotations:
+              summary: Dead letters wait in the rescue queue of the vhost shop
+              description: "In flowexp.rescue: 5. They had no route, and stay there until someone sends them on."
+      - {alertname: FlowexpMessagesRescued, eval_time: 4m}
 
   - name: a flow that is not Ready for one reason after another; not one that is suspended or cut off
     interval: 1m

@@ -1,8 +1,15 @@
-//! Turning a reconcile into metrics.
+//! Turning a reconcile into metrics, and into Events about counts.
 
-use std::{collections::HashMap, time::Duration};
+use std::{
+    collections::HashMap,
+    time::{Duration, Instant},
+};
 
-use super::{outcome::Pass, vhost::Vhost};
+use super::{
+    load_events::{LoadEvents, Loads},
+    outcome::Pass,
+    vhost::Vhost,
+};
 use crate::{
     api::{ConditionStatus, ConditionType},
     plan::FlowId,
@@ -12,6 +19,7 @@ use crate::{
 #[derive(Default)]
 pub struct Meter {
     drift_repairs: HashMap<FlowId, u64>,
+    load_events: LoadEvents,
 }
 
 impl Meter {
@@ -19,10 +27,18 @@ impl Meter {
         vhost.context.metrics.reconciled(took);
         let converged = pass.converged();
         let verdicts = converged.iter().flat_map(|done| &done.plan.verdicts);
-        let loads: HashMap<_, _> = verdicts.map(|verdict| (&verdict.id, &verdict.load)).collect();
+        let loads: Loads = verdicts.map(|verdict| (&verdict.id, &verdict.load)).collect();
         let earlier = std::mem::take(&mut self.drift_repairs);
 
-        let samples = vhost.flows.all().into_iter().filter_map(|flow| {
+        let flows = vhost.flows.all();
+        let mut events = self.load_events.observe(&loads, Instant::now());
+        for flow in &flows {
+            for (_, event) in events.extract_if(.., |(id, _)| *id == flow.id()) {
+                vhost.context.events.tell(flow, event.kind, &event.reason, &event.note);
+            }
+        }
+
+        let samples = flows.into_iter().filter_map(|flow| {
             let (id, status) = (flow.id(), flow.status.as_ref()?);
             let ready = status.condition(ConditionType::Ready)?;
             let repaired = converged.is_some_and(|done| done.repaired.contains(&id));

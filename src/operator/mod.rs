@@ -15,6 +15,7 @@ mod conversions;
 mod events;
 mod executor;
 mod leader_guard;
+mod load_events;
 mod measure;
 mod observer;
 mod outcome;

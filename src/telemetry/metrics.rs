@@ -1,4 +1,4 @@
-//! Prometheus metrics. Series are per flow and per connection, never per queue.
+//! Prometheus metrics. Series are per flow, vhost and connection, never per queue.
 
 use std::{
     collections::BTreeMap,
@@ -199,6 +199,19 @@ impl Collector for Connections {
             MetricType::Counter,
             repairs,
         )?;
+        let states = flows().filter_map(|f| Some((f, f.load.as_ref()?.state)));
+        let states: Vec<_> = states
+            .map(|(f, state)| (f, state.map_or("Normal".into(), |it| it.to_string())))
+            .collect();
+        let states = states.iter().map(|(f, state)| (labels(f, &[("state", state)]), 1.0));
+        let help = "How the broker's settings depart from the spec";
+        page.family("flow_state", help, MetricType::Gauge, states)?;
+        let rescued = vhosts().filter_map(|(c, vhost, flows)| {
+            let count = flows.iter().find_map(|f| f.load.as_ref()?.rescued)?;
+            Some((vec![("connection", c.name.as_str()), ("vhost", vhost)], count as f64))
+        });
+        let help = "Dead letters that had no route, in the vhost's rescue queue";
+        page.family("rescue_queue_messages", help, MetricType::Gauge, rescued)?;
         for (name, help, read) in LOAD_GAUGES {
             let series = flows().filter_map(|f| Some((labels(f, &[]), read(f.load.as_ref()?)?)));
             page.family(&format!("flow_{name}"), help, MetricType::Gauge, series)?;

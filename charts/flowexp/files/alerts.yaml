@@ -10,7 +10,16 @@ groups:
           severity: critical
         annotations:
           summary: Dead letters of {{ $labels.flow_namespace }}/{{ $labels.flow }} have no route
-          description: "Queues without a route: {{ $value }}. Their rejected messages may be lost, and their backlog may grow without limit."
+          description: "Queues without a route: {{ $value }}. For whether their dead letters are rescued: kubectl get fe -n {{ $labels.flow_namespace }} {{ $labels.flow }}"
+
+      - alert: FlowexpMessagesRescued
+        expr: max by (connection, vhost) (flowexp_rescue_queue_messages) > 0
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: Dead letters wait in the rescue queue of the vhost {{ $labels.vhost }}
+          description: "In flowexp.rescue: {{ $value }}. They had no route, and stay there until someone sends them on."
 
       - alert: FlowexpFlowNotReady
         # An unreachable broker is one alert, not one for each of its flows.
