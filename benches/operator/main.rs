@@ -1,6 +1,9 @@
 //! The operator's speed and footprint on the lab: `cargo bench --bench operator [-- NAME…]`.
+//!
+//! `--tiny` shrinks the safety net's scenarios and the gate's, to try them out.
 
 mod baseline;
+mod net;
 mod planning;
 mod run;
 mod scenarios;
@@ -14,6 +17,9 @@ async fn main() {
     let runs = |name: &str| chosen.is_empty() || chosen.iter().any(|wanted| wanted == name);
     if runs("planning") {
         planning::run();
+    }
+    if runs("planning") || runs("gate") {
+        planning::gate();
     }
     if runs("edit") {
         scenarios::edit_among_ten().await;
@@ -42,6 +48,25 @@ async fn main() {
     if runs("bindings") {
         scenarios::many_bindings().await;
     }
+    if runs("keyed") {
+        net::keyed_route().await;
+    }
+    if runs("fixed-key") {
+        net::fixed_key().await;
+    }
+    if runs("foreign") {
+        net::above_a_foreign_policy().await;
+    }
+    if runs("quick-check") {
+        net::quick_check().await;
+    }
+    if runs("dead-lettering") {
+        net::dead_letter_rate().await;
+    }
+}
+
+fn sized(full: usize) -> usize {
+    if std::env::args().any(|arg| arg == "--tiny") { full / 50 } else { full }
 }
 
 fn report(what: &str, figure: impl std::fmt::Display) {

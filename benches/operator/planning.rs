@@ -4,12 +4,13 @@ use std::{collections::HashMap, time::Instant};
 
 use flowexp::{
     api::{FlowExpiration, Observation, describe},
+    gate::{Gate, Terms, Waiver},
     model::*,
     plan::{self, Rejections, Request, Timers},
 };
 use serde_json::{Value, from_value, json};
 
-use crate::{median, report, time};
+use crate::{median, report, sized, time};
 
 pub fn run() {
     for queues in [10_000, 100_000] {
@@ -52,6 +53,63 @@ pub fn run() {
             (0..count).map(each).collect(),
         );
     }
+}
+
+/// The gate alone, on the writes of a cold start, with ten different TTLs and with one for each flow.
+pub fn gate() {
+    for count in [400, 1_000].map(sized) {
+        for ttls in [10.min(count), count] {
+            let each = |n| {
+                let queues = json!({"names": [format!("orders.{n}")]});
+                let mut flow = flow(&format!("f{n}"), queues, json!({"exchange": "dlx"}));
+                flow.spec.message_ttl =
+                    from_value(json!(format!("{}s", 60 + n % ttls))).expect("a TTL");
+                flow
+            };
+            let label = format!("the gate on a cold start of {count} flows, {ttls} TTLs");
+            measure_gate(&label, vhost(count, 1), &Vec::from_iter((0..count).map(each)));
+        }
+    }
+}
+
+fn measure_gate(label: &str, mut snapshot: Snapshot, resources: &[FlowExpiration]) {
+    let owner = resources[0].connection().owner("default");
+    let mut flows: Vec<_> = resources.iter().map(FlowExpiration::to_flow).collect();
+    let (timers, rejections) = (&Timers::all_elapsed(), &Rejections::default());
+    // The net's objects are declared first, and a step that declares makes no writes.
+    let plan = loop {
+        let plan = plan::plan(Request {
+            owner: &owner,
+            flows: &flows,
+            snapshot: &snapshot,
+            timers,
+            rejections,
+        });
+        if plan.declarations.is_empty() {
+            break plan;
+        }
+        plan.apply_to(&mut flows, &mut snapshot);
+    };
+    let writes: Vec<_> = plan.writes.iter().map(|planned| planned.write().clone()).collect();
+    // These flows accept no loss, so the gate has to prove every route.
+    let waiver_of = |queue: &Queue| Waiver {
+        terms: Cause::ALL.map(|_| Terms { governed: true, ..Terms::default() }),
+        has_flow: true,
+        inherited: Settings::of(queue, snapshot.version, None, None),
+        is_draining: false,
+        counts_are_fresh: true,
+    };
+    let timed = |_| {
+        let router = &Router::new(&snapshot);
+        let started = Instant::now();
+        let checked = Gate { snapshot: &snapshot, router, waiver_of: &waiver_of }.check(&writes);
+        assert!(checked.is_ok_and(|passed| !passed.is_empty()));
+        started.elapsed()
+    };
+    report(
+        label,
+        format!("{} for {} writes", time(median((0..5).map(timed).collect())), writes.len()),
+    );
 }
 
 fn flow(name: &str, queues: Value, dead_letter: Value) -> FlowExpiration {

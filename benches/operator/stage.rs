@@ -16,6 +16,7 @@ pub struct Stage {
     pub flows: usize,
     /// How many different TTLs the flows have.
     distinct: usize,
+    rescue: bool,
 }
 
 pub fn queue(flow: usize) -> String {
@@ -41,9 +42,19 @@ impl Stage {
             vhost.route("dlx", "dead").await;
             vhosts.push(vhost);
         }
-        let stage = Self { namespace: cluster.namespace("bench").await, vhosts, flows, distinct };
+        let stage = Self {
+            namespace: cluster.namespace("bench").await,
+            vhosts,
+            flows,
+            distinct,
+            rescue: true,
+        };
         for_each(flows, async |n| stage.vhost(n).queue(&queue(n), QueueType::Classic).await).await;
         stage
+    }
+
+    pub fn with_rescue(self, rescue: bool) -> Self {
+        Self { rescue, ..self }
     }
 
     pub fn vhost(&self, flow: usize) -> &Vhost {
@@ -79,6 +90,7 @@ impl Stage {
                 "queues": {"names": [queue(n)]},
                 "messageTTL": format!("{}s", self.ttl_seconds(n)),
                 "deadLetter": {"exchange": "dlx", "queue": "dead"},
+                "rescue": self.rescue,
             });
             self.namespace.flow(&name(n)).apply(spec).await;
         })
