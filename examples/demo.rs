@@ -5,11 +5,13 @@
 //! cargo run --example demo -- --keep  # then leave the servers up to try things
 //! ```
 
-use std::{env, process::ExitCode};
+use std::{env, path::PathBuf, process::ExitCode};
 
 use clap::Parser;
+use flowexp::model::RESCUE_QUEUE;
 use flowexp_lab::{
     Broker, Cluster, Kubeconfig, Operator, OperatorCommand, Package, QueueType, Version, Vhost,
+    eventually,
 };
 
 const CRD: &str = include_str!("../crds/flowexpirations.flowexp.io.yaml");
@@ -40,8 +42,8 @@ struct Options {
 }
 
 fn main() -> ExitCode {
-    // The demo starts itself as the operator, so that one command builds all that it needs.
-    if env::args().nth(1).as_deref() == Some("run") {
+    // The demo starts itself as flowexp, so that one command builds all that it needs.
+    if matches!(env::args().nth(1).as_deref(), Some("run" | "dead-letters")) {
         return flowexp::cli::main();
     }
     demo(Options::parse());
@@ -59,8 +61,7 @@ async fn demo(options: Options) {
     namespace.secret("rabbitmq", login).await;
     let vhost = broker.vhost_named("shop").await;
     vhost.queue("orders.new", QueueType::Quorum).await;
-    let this_program = env::current_exe().expect("find the demo's own binary");
-    let operator = OperatorCommand::new(this_program, user).start();
+    let operator = OperatorCommand::new(this_program(), user).start();
     operator.ready().await;
     println!("The vhost shop has one queue, orders.new, and no dead-letter exchange.");
 
@@ -88,6 +89,22 @@ async fn demo(options: Options) {
         println!("{death:#}");
     }
 
+    step("Delete the binding, and let the next message expire");
+    vhost.unbind("orders.dlx", "orders.dead").await;
+    vhost.publish("orders.new", [2]).await;
+    eventually("the message is rescued", async || vhost.count(RESCUE_QUEUE).await == 1).await;
+    println!("Message 2 had no route, and the broker put it in {RESCUE_QUEUE}.\n");
+    flow.refused("DeadLetterUnroutable").await;
+    kubectl(user, "get fe").await;
+
+    step("Bind orders.dead again, and send the rescued message on");
+    vhost.bind("orders.dlx", "orders.dead", "").await;
+    kubectl(user, "wait --for=condition=Ready fe/orders --timeout=90s").await;
+    dead_letters(&vhost, &format!("replay --queue {RESCUE_QUEUE} --onward --yes")).await;
+    for message in vhost.receive("orders.dead", 1).await {
+        println!("\nMessage {} arrived in orders.dead.", message.body);
+    }
+
     if options.keep {
         keep(user, broker, &operator).await;
     }
@@ -113,6 +130,20 @@ async fn kubectl(user: &Kubeconfig, command: &str) {
     println!("$ kubectl {command}");
     let args: Vec<_> = command.split(' ').collect();
     print!("{}", user.kubectl(&args).await.expect("run kubectl"));
+}
+
+async fn dead_letters(vhost: &Vhost, command: &str) {
+    let (broker, admin) = (vhost.broker(), vhost.broker().admin());
+    let command =
+        format!("dead-letters {command} --broker {} --vhost {}", broker.url(), vhost.name());
+    println!("$ flowexp {command}");
+    let mut flowexp = tokio::process::Command::new(this_program());
+    flowexp.env("FLOWEXP_USERNAME", admin.name).env("FLOWEXP_PASSWORD", admin.password);
+    assert!(flowexp.args(command.split(' ')).status().await.expect("run flowexp").success());
+}
+
+fn this_program() -> PathBuf {
+    env::current_exe().expect("find the demo's own binary")
 }
 
 async fn show_policy(vhost: &Vhost) {
