@@ -78,6 +78,8 @@ async fn every_query_runs_and_a_broken_route_fires_its_alert() {
         "flowexp_flow_limit_usage_ratio == 0.9",
         "flowexp_flow_message_ttl_seconds == 3600",
         "flowexp_flow_dead_letter_queue_messages == 1",
+        r#"flowexp_flow_state{state="Normal"} == 1"#,
+        "flowexp_rescue_queue_messages == 0",
         "flowexp_broker_up == 1",
         "flowexp_leader == 1",
         r#"ALERTS{alertname="FlowexpNearLimit", flow="orders"}"#,
@@ -109,6 +111,8 @@ async fn every_query_runs_and_a_broken_route_fires_its_alert() {
     let fires = async || prometheus.query(alert).await.pop();
     let (labels, _) = within(PATIENCE + Duration::from_secs(60), "the alert fires", fires).await;
     assert_eq!([&labels["flow_namespace"], &labels["flow"]], [scene.namespace.name(), flow.name()]);
+    scene.reject("work").await;
+    assert_eq!(gives(r#"ALERTS{alertname="FlowexpMessagesRescued"}"#).await["vhost"], scene.name());
     scene.bind("dlx", "dead", "").await;
     gives(&format!("absent({alert})")).await;
 
