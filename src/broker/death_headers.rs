@@ -1,7 +1,8 @@
 //! Whether the broker writes the `x-last-death-*` headers, on which the safety net matches.
 //!
 //! RabbitMQ 3.13 does so only with the feature flag `message_containers`, which an upgrade from 3.12
-//! leaves off. Only an administrator may list the flags; another user has to let a message die.
+//! leaves off. Where the list of flags is refused, as a proxy or a hosted broker may do, the only
+//! way to tell is to let a message die.
 
 use std::{
     sync::Mutex,
@@ -83,7 +84,7 @@ impl Management {
         if let Some(known) = self.death_headers.get() {
             return known;
         }
-        // No snapshot fails over this list, which a proxy may hide too. A probe can still tell.
+        // No snapshot fails over this list, since a probe can still tell.
         let flags: Vec<Flag> = self.get(&["feature-flags"], &[]).await.unwrap_or_default();
         let (headers, lifetime) = match flags.iter().find(|flag| flag.name == FLAG) {
             Some(flag) if flag.state == "enabled" => (Headers::Written, LIFETIME),

@@ -10,17 +10,18 @@ const FLAGS_OF_3_12: &str = "-rabbit forced_feature_flags_on_init [quorum_queue,
     classic_mirrored_queue_version,restart_streams,stream_sac_coordinator_unblock_group,\
     drop_unroutable_metric,empty_basic_get_metric]";
 
-/// What the net needs of an operator's user, who may not list the feature flags.
+/// What the net needs of an operator's user.
 const LEAST: Permissions =
     Permissions { configure: r"^flowexp\.", write: r"^flowexp\.", read: r"^flowexp\." };
 
-async fn scene_on(broker: &Broker, is_administrator: bool) -> Scene {
+async fn scene_on(broker: &Broker, lists_flags: bool) -> Scene {
     let (namespace, vhost) =
         (cluster().await.namespace("flags").await, broker.vhost("flags").await);
     let scene = Scene::of(namespace, vhost, |command| command).await;
-    if !is_administrator {
-        let user = scene.user("policymaker", LEAST).await;
-        scene.namespace.secret(SECRET, user.secret(&scene.proxy.url())).await;
+    let user = scene.user("policymaker", LEAST).await;
+    scene.namespace.secret(SECRET, user.secret(&scene.proxy.url())).await;
+    if !lists_flags {
+        scene.proxy.intercept(|it| it.path.contains("feature-flags").then_some(Fault::Status(403)));
     }
     scene.declare_work(Classic).await;
     scene
@@ -53,13 +54,13 @@ async fn without_the_flag_there_is_no_net_until_it_is_enabled() {
         BrokerOptions { version: Version::V3, erlang_flags: FLAGS_OF_3_12, ..Default::default() };
     let broker = PrivateBroker::start(options).await;
     let mut scenes = Vec::new();
-    for is_administrator in [true, false] {
-        let scene = scene_on(&broker, is_administrator).await;
+    for lists_flags in [true, false] {
+        let scene = scene_on(&broker, lists_flags).await;
         let flow = scene.ready("orders", expiring(json!({}))).await;
         assert_mentions(&flow.finding("NoSafetyNet").await.to_string(), &["message_containers"]);
         scene.assert_expires("work").await;
         scene.reconciled().await;
-        assert_eq!(probes(&scene), usize::from(!is_administrator));
+        assert_eq!(probes(&scene), usize::from(!lists_flags));
         assert_eq!(own_objects(&scene).await, [""; 0]);
         let requests = scene.proxy.requests();
         assert!(requests.iter().filter(|it| it.path.contains("feature-flags")).count() <= 3);
