@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use flowexp::model::{self, EffectivePolicy, Queue, RESCUE_QUEUE, Snapshot};
+use flowexp::model::{self, EffectivePolicy, Queue, Snapshot, is_rescue_exchange};
 use flowexp_lab::*;
 use futures::StreamExt;
 use lapin::options::BasicNackOptions;
@@ -102,8 +102,7 @@ impl Wide {
             policies: from_value(self.vhost().policies().await.into()).expect("policies"),
             ..Snapshot::default()
         };
-        let rescues =
-            |exchange: Option<&str>| exchange.is_some_and(|it| it.starts_with(RESCUE_QUEUE));
+        let rescues = |exchange: Option<&str>| exchange.is_some_and(is_rescue_exchange);
         EffectivePolicy::of_all(&snapshot).iter().all(|it| rescues(it.settings.exchange())) && {
             let last = self.vhost().definition_on(&queue(self.queues - 1)).await;
             rescues(last["dead-letter-exchange"].as_str())

@@ -98,6 +98,7 @@ fn measure_gate(label: &str, mut snapshot: Snapshot, resources: &[FlowExpiration
         inherited: Settings::of(queue, snapshot.version, None, None),
         is_draining: false,
         counts_are_fresh: true,
+        spares_backlog: false,
     };
     let timed = |_| {
         let router = &Router::new(&snapshot);

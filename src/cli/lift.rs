@@ -4,7 +4,7 @@ use std::{process::ExitCode, time::Duration};
 
 use jiff::{Timestamp, Unit};
 use kube::{
-    Api, ResourceExt,
+    Api,
     api::{Patch, PatchParams},
 };
 use serde_json::json;
@@ -83,7 +83,7 @@ pub async fn run(args: Args) -> Result<ExitCode, Error> {
     let flow = flows.get(&id.name).await.map_err(|error| explain(&id, error))?;
 
     let now = Timestamp::now();
-    if args.end && !is_lifted(&flow, now) {
+    if args.end && flow.lifted_until().is_none_or(|until| until.is_ok_and(|until| until <= now)) {
         print(&format!("{id} is not lifted, so nothing was changed.\n"))?;
         return Ok(ExitCode::SUCCESS);
     }
@@ -112,11 +112,6 @@ pub async fn run(args: Args) -> Result<ExitCode, Error> {
     };
     print(&format!("{done}\n{}\n", effect.join("\n")))?;
     Ok(u8::from(is_suspended).into())
-}
-
-fn is_lifted(flow: &FlowExpiration, now: Timestamp) -> bool {
-    let has_passed = |text: &String| text.parse::<Timestamp>().is_ok_and(|until| until <= now);
-    flow.annotations().get(LIFT_ANNOTATION).is_some_and(|until| !has_passed(until))
 }
 
 fn explain(id: &FlowId, error: kube::Error) -> Error {

@@ -7,8 +7,8 @@ use std::{collections::HashMap, sync::Arc};
 
 use super::{History, Obstacle};
 use crate::model::{
-    Cause, EffectivePolicy, Failure, PossibleSettings, Prover, Queue, RESCUE_QUEUE, Reason, Route,
-    Router, Senders, Setting, Settings, Snapshot, Source,
+    Cause, EffectivePolicy, Failure, Nets, PossibleSettings, Prover, Queue, RESCUE_QUEUE, Reason,
+    Route, Router, Senders, Setting, Settings, Snapshot, Source,
 };
 
 /// All that the route of a dead letter depends on.
@@ -80,12 +80,17 @@ impl OnwardRoutes {
             senders.add(it.queue, it.policy().map(|policy| &policy.definition));
         }
         let router = &Router::new(snapshot);
-        let prover = Prover { router, senders: &senders, settings_of: &settings_of };
+        // No proof looks at the net.
+        let nets = &Nets::default();
+        let prover = Prover { router, nets, senders: &senders, settings_of: &settings_of };
 
         for death in deaths {
             known.entry(death.clone()).or_insert_with(|| {
                 let origin = by_name.get(&*death.queue).ok_or(Obstacle::Gone)?;
                 let onward = follow(prover, origin, death).map_err(|failure| {
+                    if failure == Failure::Diverted {
+                        return Obstacle::Diverted(death.queue.clone());
+                    }
                     let (queue, cause) = (death.queue.clone(), failure.to_string());
                     let sort = obstacles.entry((queue.clone(), failure.reason()));
                     sort.or_insert(Obstacle::NoRoute { queue, cause }).clone()

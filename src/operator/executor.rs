@@ -23,7 +23,7 @@ use super::{
 use crate::{
     broker::{BrokerError, Management},
     gate::CheckedWrite,
-    model::{Object, Reason, Write},
+    model::{Object, RESCUE_QUEUE, Reason, Write},
     plan::{Declaration, MAX_STEPS, Urgent},
 };
 
@@ -183,11 +183,22 @@ impl Executor {
         object: &Object,
     ) -> Result<bool, BrokerError> {
         let vhost = &self.vhost;
-        let Err(error) = vhost.context.leader.run(broker.declare(&vhost.key.vhost, object)).await
-        else {
-            tracing::info!("declared the {object}");
-            self.rejected.declared(object);
-            return Ok(true);
+        let declare = async {
+            // Without death headers the net would catch nothing. The next snapshot says so.
+            let is_net = matches!(object, Object::Queue(queue) if queue.name == RESCUE_QUEUE);
+            let is_wanted = !is_net || broker.probe_death_headers(&vhost.key.vhost).await?;
+            if is_wanted {
+                broker.declare(&vhost.key.vhost, object).await?;
+                tracing::info!("declared the {object}");
+            }
+            Ok::<_, BrokerError>(is_wanted)
+        };
+        let error = match vhost.context.leader.run(declare).await {
+            Ok(is_declared) => {
+                self.rejected.declared(object);
+                return Ok(is_declared);
+            }
+            Err(error) => error,
         };
         let reason = match error.reason() {
             Reason::Unauthorized => Reason::Unauthorized,
