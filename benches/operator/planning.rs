@@ -84,6 +84,7 @@ fn measure_gate(label: &str, mut snapshot: Snapshot, resources: &[FlowExpiration
             snapshot: &snapshot,
             timers,
             rejections,
+            rescue_limit: plan::RESCUE_LIMIT,
         });
         if plan.declarations.is_empty() {
             break plan;

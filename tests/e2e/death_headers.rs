@@ -81,8 +81,8 @@ async fn only_the_operator_probes_only_on_3_13_and_it_leaves_nothing() {
         let scene = scene_on(Broker::shared(version).await, false).await;
         let (user, url) = (scene.user("policymaker", LEAST).await, scene.proxy.url());
         let input = cli_kit::manifest("orders", scene.spec(expiring(json!({})))).to_string();
-        for command in [&["audit"][..], &["plan", "-f", "FILE"]] {
-            let arguments = [command, &["--broker", &url, "--vhost", scene.name()]].concat();
+        for command in [&["audit", "--vhost", scene.name()][..], &["plan", "-f", "FILE"]] {
+            let arguments = [command, &["--broker", &url]].concat();
             let printed = cli_kit::flowexp(&arguments, Some(&user), &input).await;
             assert_eq!(printed.status, 0, "{}", printed.text);
         }

@@ -119,7 +119,7 @@ async fn a_rescued_rejection_goes_onward_into_a_retry_ladder() {
         await_count(scene, RESCUE, 2).await;
 
         scene.bind("dlx", "dead", "").await;
-        let route = json!({"exchange": "dlx", "queue": "dead"});
+        let route = json!({"exchange": "dlx", "queue": "dead", "create": true});
         flow.edit(json!({"retry": {"delays": ["100ms"]}, "deadLetter": route})).await;
         flow.ready().await;
         on_rescue_queue(scene, ONWARD, 0).await;
