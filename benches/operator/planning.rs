@@ -58,7 +58,7 @@ pub fn run() {
 /// The gate alone, on the writes of a cold start, with ten different TTLs and with one for each flow.
 pub fn gate() {
     for count in [400, 1_000].map(sized) {
-        for ttls in [10.min(count), count] {
+        for ttls in [10, count] {
             let each = |n| {
                 let queues = json!({"names": [format!("orders.{n}")]});
                 let mut flow = flow(&format!("f{n}"), queues, json!({"exchange": "dlx"}));

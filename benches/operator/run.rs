@@ -76,8 +76,12 @@ impl Run {
 
     /// Ends the operator, to see what the broker spends without it.
     pub async fn polling_cost(&self, label: &str) {
-        let nodes = self.stage.vhost(0).broker().get(&["nodes"]).await;
-        let broker = nodes[0]["os_pid"].as_str().and_then(|id| id.parse().ok()).expect("its id");
+        // A broker that has just started does not report it yet.
+        let broker = eventually("the broker's process id", async || {
+            let nodes = self.stage.vhost(0).broker().get(&["nodes"]).await;
+            nodes[0]["os_pid"].as_str()?.parse().ok()
+        })
+        .await;
         let polled = share_of_a_core(broker).await;
         self.operator.kill().await;
         let alone = share_of_a_core(broker).await;
