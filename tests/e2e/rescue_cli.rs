@@ -115,8 +115,8 @@ async fn a_rescued_rejection_goes_onward_into_a_retry_ladder() {
         scene.unbind("dlx", "dead").await;
         scene.publish("work", [1]).await;
         scene.reject("work").await;
+        await_count(scene, RESCUE, 1).await;
         rescue(scene, ("", "work"), 2..3).await;
-        await_count(scene, RESCUE, 2).await;
 
         scene.bind("dlx", "dead", "").await;
         let route = json!({"exchange": "dlx", "queue": "dead", "create": true});
