@@ -16,7 +16,7 @@ use crate::{
 #[derive(Default)]
 pub struct InUse {
     by_flows: HashSet<String>,
-    /// By draining, suspended and retained queues, which no spec speaks for.
+    /// By queues that no spec sends there: draining, suspended, retained, or about to change route.
     by_leftovers: HashSet<String>,
     opted_out: HashSet<String>,
     /// A broken route does not show which exchanges it will pass when it is whole.
@@ -34,7 +34,11 @@ impl InUse {
         for decision in decisions.filter(has_route_of_flow) {
             let is_broken = decision.proven.is_broken();
             this.any_broken |= is_broken;
-            let users = match decision.layers.top() {
+            let moves = !decision
+                .current
+                .definition()
+                .agrees_with(&decision.layers.definition, &[key::DEAD_LETTER_EXCHANGE]);
+            let users = match decision.layers.top().filter(|_| !moves) {
                 Some(_) if decision.layers.opts_out_of_net() && !is_broken => &mut this.opted_out,
                 Some(_) => &mut this.by_flows,
                 None => &mut this.by_leftovers,

@@ -48,7 +48,8 @@ impl Candidates<'_> {
         }
         self.keep_route(&mut transition.target, current);
         // An inherited TTL that had to go ahead of the route would come back with each new wait.
-        if self.current.tag().is_some_and(Tag::is_draining) && before.message_ttl.is_none() {
+        let has_left = self.layers.is_shielded || self.current.tag().is_some_and(Tag::is_draining);
+        if has_left && before.message_ttl.is_none() {
             transition.target.unset(&[key::MESSAGE_TTL]);
         }
         self.divert_if_broken(&mut transition.target, self.current.tag().and_then(Tag::flow));

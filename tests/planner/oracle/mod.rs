@@ -311,9 +311,19 @@ impl Oracle<'_> {
         let limit = new.length.filter(|&limit| acts_anew(limit));
         let was_full =
             !old.drops_head && old.length.is_some_and(|limit| contents.ready as i64 >= limit);
-        let flow_routes = self.specs_on(queue).any(|(_, spec)| {
-            spec.dead_letter.as_ref().is_some_and(|it| Some(&it.exchange) == new.exchange.as_ref())
-        });
+        let foreign = self.foreign_policies();
+        let is_shadowed = |spec: &Spec| {
+            let name = &self.snapshot.queues[queue].name;
+            foreign
+                .iter()
+                .any(|it| it.priority >= spec.priority.into() && matches(&it.pattern, name))
+        };
+        let flow_routes =
+            self.specs_on(queue).filter(|(_, spec)| !is_shadowed(spec)).any(|(_, spec)| {
+                spec.dead_letter
+                    .as_ref()
+                    .is_some_and(|it| Some(&it.exchange) == new.exchange.as_ref())
+            });
         match limit {
             _ if old.holds
                 && !new.holds
