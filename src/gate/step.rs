@@ -36,7 +36,7 @@ impl<'a> Step<'a> {
                 };
                 let unnetted = self.losing_their_net().filter_map(|queue| {
                     let harm = self.harm_to(queue, &(self.waiver_of)(queue), views)?;
-                    Some((Some(queue.name.clone()), format!("without the safety net, {harm}")))
+                    Some((None, format!("the queue {:?} needs the safety net: {harm}", queue.name)))
                 });
                 changed.filter_map(objection).chain(unnetted).collect()
             }),

@@ -9,6 +9,7 @@ use super::{
     Declaration, Flow, FlowId, PlannedWrite, State, Timer, Verdict, Watched,
     checking::Urgent,
     decision::Decision,
+    encode::is_net,
     input::Presence,
     members::Held,
     queue::{QueueDecision, QueuePlanner, advise},
@@ -17,6 +18,7 @@ use crate::{
     gate::CheckedWrite,
     model::{
         Backlog, Cause, Definition, Finding, Proof, Reason, Scope, Settings, Severity, Snapshot,
+        Write,
     },
 };
 
@@ -228,7 +230,10 @@ impl Plan {
     /// A flow is not settled before its net is.
     fn add_net(&mut self, decision: &Decision) {
         let net = &decision.net;
-        let is_pending = !net.missing.is_empty() || !decision.input.nets.includes(&net.nets);
+        let sets_net =
+            |it: &PlannedWrite| matches!(it.write(), Write::PutPolicy(put) if is_net(put));
+        let is_pending = !net.missing.is_empty()
+            || !decision.input.nets.includes(&net.nets) && self.writes.iter().any(sets_net);
         for &flow in &net.flows {
             self.verdicts[flow].settled &= !is_pending;
             self.verdicts[flow].load.rescued = decision.input.rescued();
