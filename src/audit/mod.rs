@@ -10,14 +10,11 @@ mod routes;
 mod topology;
 mod unapplied;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 pub use topology::{Gap, Topology};
 
-use crate::model::{
-    Cause, EffectiveExchange, EffectivePolicy, Fate, Finding, Nets, PossibleSettings, Prover,
-    Queue, Reason, Router, Senders, Severity,
-};
+use crate::model::{Cause, EffectivePolicy, Fate, Finding, Prover, Queue, Reason, Severity};
 use routes::Tracer;
 
 pub type Fates = BTreeMap<Cause, Fate>;
@@ -58,22 +55,13 @@ fn trace(
     check: impl FnOnce(&Tracer, &[EffectivePolicy], &[Fates]),
 ) -> Vec<(EffectivePolicy<'_>, Fates)> {
     let effective_policies = EffectivePolicy::of_all(&topology.snapshot);
-    let router = Router::new(&topology.snapshot);
-    let by_name: HashMap<_, _> =
-        effective_policies.iter().map(|it| (it.queue.name.as_str(), it)).collect();
-    let settings_of =
-        |queue: &Queue| PossibleSettings::from([by_name[queue.name.as_str()].settings.clone()]);
-    let mut senders = Senders::default();
-    for effective in &effective_policies {
-        senders.add(effective.queue, effective.policy().map(|policy| &policy.definition));
-    }
-    let snapshot = &topology.snapshot;
-    let nets = &Nets::of(&EffectiveExchange::of_all(&snapshot.exchanges, &snapshot.policies));
-    let prover = Prover { router: &router, nets, senders: &senders, settings_of: &settings_of };
-    let tracer = Tracer::new(topology, prover, &effective_policies);
-    let fates: Vec<_> =
-        effective_policies.iter().map(|s| tracer.fates(s.queue, &s.settings)).collect();
-    check(&tracer, &effective_policies, &fates);
+    let fates = Prover::as_it_is(&topology.snapshot, &effective_policies, |prover| {
+        let tracer = Tracer::new(topology, prover, &effective_policies);
+        let fates: Vec<_> =
+            effective_policies.iter().map(|s| tracer.fates(s.queue, &s.settings)).collect();
+        check(&tracer, &effective_policies, &fates);
+        fates
+    });
     effective_policies.into_iter().zip(fates).collect()
 }
 

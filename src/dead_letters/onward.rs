@@ -7,8 +7,8 @@ use std::{collections::HashMap, sync::Arc};
 
 use super::{History, Obstacle};
 use crate::model::{
-    Cause, EffectivePolicy, Failure, Nets, PossibleSettings, Prover, Queue, RESCUE_QUEUE, Reason,
-    Route, Router, Senders, Setting, Settings, Snapshot, Source,
+    Cause, EffectivePolicy, Failure, Prover, RESCUE_QUEUE, Reason, Route, Setting, Settings,
+    Snapshot, Source,
 };
 
 /// All that the route of a dead letter depends on.
@@ -73,34 +73,25 @@ impl OnwardRoutes {
         let Self { snapshot, known, obstacles } = self;
         let effective = EffectivePolicy::of_all(snapshot);
         let by_name: HashMap<_, _> = effective.iter().map(|it| (&*it.queue.name, it)).collect();
-        let settings_of =
-            |queue: &Queue| PossibleSettings::from([by_name[&*queue.name].settings.clone()]);
-        let mut senders = Senders::default();
-        for it in &effective {
-            senders.add(it.queue, it.policy().map(|policy| &policy.definition));
-        }
-        let router = &Router::new(snapshot);
-        // No proof looks at the net.
-        let nets = &Nets::default();
-        let prover = Prover { router, nets, senders: &senders, settings_of: &settings_of };
-
-        for death in deaths {
-            known.entry(death.clone()).or_insert_with(|| {
-                let origin = by_name.get(&*death.queue).ok_or(Obstacle::Gone)?;
-                let onward = follow(prover, origin, death).map_err(|failure| {
-                    if failure == Failure::Diverted {
-                        return Obstacle::Diverted(death.queue.clone());
+        Prover::as_it_is(snapshot, &effective, |prover| {
+            for death in deaths {
+                known.entry(death.clone()).or_insert_with(|| {
+                    let origin = by_name.get(&*death.queue).ok_or(Obstacle::Gone)?;
+                    let onward = follow(prover, origin, death).map_err(|failure| {
+                        if failure == Failure::Diverted {
+                            return Obstacle::Diverted(death.queue.clone());
+                        }
+                        let (queue, cause) = (death.queue.clone(), failure.to_string());
+                        let sort = obstacles.entry((queue.clone(), failure.reason()));
+                        sort.or_insert(Obstacle::NoRoute { queue, cause }).clone()
+                    })?;
+                    match onward.route.destinations.contains(RESCUE_QUEUE) {
+                        true => Err(Obstacle::Diverted(death.queue.clone())),
+                        false => Ok(onward),
                     }
-                    let (queue, cause) = (death.queue.clone(), failure.to_string());
-                    let sort = obstacles.entry((queue.clone(), failure.reason()));
-                    sort.or_insert(Obstacle::NoRoute { queue, cause }).clone()
-                })?;
-                match onward.route.destinations.contains(RESCUE_QUEUE) {
-                    true => Err(Obstacle::Diverted(death.queue.clone())),
-                    false => Ok(onward),
-                }
-            });
-        }
+                });
+            }
+        });
     }
 }
 

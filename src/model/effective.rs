@@ -1,6 +1,11 @@
 //! Which policies bear on each queue, and what is then in effect.
 
-use super::{Policy, Queue, Settings, Snapshot, Source, Version, rank, winners};
+use std::collections::HashMap;
+
+use super::{
+    EffectiveExchange, Nets, Policy, Prover, Queue, Router, Senders, Settings, Snapshot, Source,
+    Version, rank, winners,
+};
 
 /// A queue, the policies that match it, and the settings that result.
 #[derive(Clone)]
@@ -74,5 +79,25 @@ impl<'a> EffectivePolicy<'a> {
             (Source::Default, ..) => "the broker's default".into(),
             _ => format!("its {source}"),
         }
+    }
+}
+
+impl Prover<'_> {
+    /// Runs `work` on a vhost as it is now. `queues` are [`EffectivePolicy::of_all`].
+    pub fn as_it_is<T>(
+        snapshot: &Snapshot,
+        queues: &[EffectivePolicy],
+        work: impl FnOnce(Prover) -> T,
+    ) -> T {
+        let settings: HashMap<_, _> =
+            queues.iter().map(|it| (&it.queue.name, &it.settings)).collect();
+        let mut senders = Senders::default();
+        queues.iter().for_each(|it| senders.add(it.queue, it.policy().map(|it| &it.definition)));
+        work(Prover {
+            router: &Router::new(snapshot),
+            senders: &senders,
+            nets: &Nets::of(&EffectiveExchange::of_all(&snapshot.exchanges, &snapshot.policies)),
+            settings_of: &|queue: &Queue| [settings[&queue.name].clone()].into(),
+        })
     }
 }
