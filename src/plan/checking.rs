@@ -1,12 +1,12 @@
 //! Putting a decision's writes to the gate, until it passes them.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::{
     FlowId, Timer,
     decision::Decision,
     encode::{self, Proposal, Tag},
-    members::{Held, members},
+    members::{Held, Hold, members},
 };
 use crate::{
     gate::{CheckedWrite, Gate, Refusal},
@@ -14,7 +14,9 @@ use crate::{
 };
 
 /// How often the writes are planned again without the queues that were refused.
-const MAX_ROUNDS: usize = 4;
+const MAX_ROUNDS: usize = 6;
+/// Up to this many held queues are each tried once more.
+const MAX_RETRIED: usize = 8;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PlannedWrite {
@@ -47,33 +49,59 @@ pub fn policy_writes(
     let (input, mut held) = (decision.input, Held::new());
     let propose =
         |held: &Held| encode::writes(input.request, input.stored, members(decision, held), only);
-    let mut proposals = propose(&held);
-    for round in 1.. {
-        let writes: Vec<_> = proposals.iter().map(|proposal| proposal.write.clone()).collect();
-        let refusals = match check(decision, &writes) {
-            Err(refusals) => refusals,
-            Ok(checked) => {
-                let planned = checked.into_iter().zip(proposals);
-                return (
-                    planned
-                        .map(|(checked, it)| PlannedWrite { checked, flows: it.flows })
-                        .collect(),
-                    held,
-                );
+    let (mut proposals, mut round) = (propose(&held), 0);
+    let mut writes = loop {
+        round += 1;
+        proposals = match check_proposals(decision, &proposals) {
+            Ok(writes) => break writes,
+            Err(refusals) if hold(&mut held, decision, &refusals) && round <= MAX_ROUNDS => {
+                propose(&held)
             }
+            Err(refusals) => without(proposals, &refusals),
         };
-        let before = held.len();
-        for refusal in &refusals {
-            refusal.queue.iter().for_each(|queue| {
-                held.entry(queue.clone()).or_insert_with(|| refusal.cause.clone());
-            });
+    };
+    // Of two changes that do harm only together, both are refused, and one can go ahead.
+    let doubtful = held.keys().filter(|_| (2..=MAX_RETRIED).contains(&held.len()));
+    for queue in Vec::from_iter(doubtful.cloned()) {
+        let hold = held.remove(&queue);
+        match check_proposals(decision, &propose(&held)) {
+            Ok(more) => writes = more,
+            Err(_) => held.extend(hold.map(|hold| (queue, hold))),
         }
-        proposals = match held.len() > before && round <= MAX_ROUNDS {
-            true => propose(&held),
-            false => without(proposals, &refusals),
-        };
     }
-    unreachable!("each round holds a queue or drops a write")
+    (writes, held)
+}
+
+/// Returns whether that changes what would be proposed.
+fn hold(held: &mut Held, decision: &Decision, refusals: &[Refusal]) -> bool {
+    let input = decision.input;
+    let is_tied = |name: &str| {
+        let decided =
+            input.router.queue(name).and_then(|it| decision.queues[input.position(it)].as_ref());
+        decided.is_some_and(|it| it.current.is_tied())
+    };
+    let causes = refusals.iter().rev().filter_map(|it| Some((it.queue.as_ref()?, &it.cause)));
+    let mut holds_more = false;
+    for (queue, cause) in BTreeMap::from_iter(causes) {
+        match held.get_mut(queue) {
+            None => drop(
+                held.insert(queue.clone(), Hold { cause: cause.clone(), keeps_members: false }),
+            ),
+            Some(hold) if !hold.keeps_members && is_tied(queue) => hold.keeps_members = true,
+            Some(_) => continue,
+        }
+        holds_more = true;
+    }
+    holds_more
+}
+
+fn check_proposals(
+    decision: &Decision,
+    proposals: &[Proposal],
+) -> Result<Vec<PlannedWrite>, Vec<Refusal>> {
+    let writes: Vec<_> = proposals.iter().map(|proposal| proposal.write.clone()).collect();
+    let checked = check(decision, &writes)?.into_iter().zip(proposals);
+    Ok(checked.map(|(checked, it)| PlannedWrite { checked, flows: it.flows.clone() }).collect())
 }
 
 /// Those of `writes` that the gate passes. None of them may depend on another.

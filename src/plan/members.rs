@@ -12,8 +12,14 @@ use super::{
 };
 use crate::model::{ApplyTo, Definition, Policy, Priority, key};
 
-/// The queues that the gate does not let change, each with its cause.
-pub type Held = BTreeMap<String, String>;
+/// The queues that the gate does not let change.
+pub type Held = BTreeMap<String, Hold>;
+
+pub struct Hold {
+    pub cause: String,
+    /// Even a member for what it has now is refused, as that would end a tie the wrong way.
+    pub keeps_members: bool,
+}
 
 pub fn members<'a>(decision: &Decision<'a>, held: &Held) -> Wanted<'a> {
     let input = decision.input;
@@ -28,8 +34,7 @@ pub fn members<'a>(decision: &Decision<'a>, held: &Held) -> Wanted<'a> {
     }
     for queue in decision.existing().filter(|queue| !queue.is_left_alone()) {
         let (name, apply_to) = (&queue.queue.queue.name, ApplyTo::only(queue.queue.queue.kind));
-        if held.contains_key(name) && queue.current.ties_with_foreign() {
-            // Any one definition would end the tie, which may be the very harm.
+        if held.get(name).is_some_and(|hold| hold.keeps_members) {
             let own = queue.queue.stored.iter().filter(|(_, member)| member.is_by_name());
             own.for_each(|(shard, member)| {
                 wanted.add(shard.terms.clone(), Member::clone(member), true)

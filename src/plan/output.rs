@@ -11,7 +11,7 @@ use super::{
     decision::Decision,
     encode::is_net,
     input::Presence,
-    members::Held,
+    members::{Held, Hold},
     queue::{QueueDecision, QueuePlanner, advise},
 };
 use crate::{
@@ -135,17 +135,13 @@ impl Plan {
         snapshot.match_policies();
     }
 
-    fn add_queue(
-        &mut self,
-        planner: &QueuePlanner,
-        decided: &QueueDecision,
-        held: Option<&String>,
-    ) {
+    fn add_queue(&mut self, planner: &QueuePlanner, decided: &QueueDecision, held: Option<&Hold>) {
         let (input, queue, layers) = (planner.input, decided.queue, &decided.layers);
         let current = decided.current.definition();
-        let is_tied = decided.current.ties_with_foreign();
-        let kept =
-            held.map(|_| if is_tied { current.clone() } else { planner.while_held(decided) });
+        let kept = held.map(|hold| {
+            if hold.keeps_members { current.clone() } else { planner.while_held(decided) }
+        });
+        let held = held.map(|hold| &hold.cause);
         let target = kept.as_ref().unwrap_or(&decided.transition.target);
         let [current, target] =
             [current, target].map(|own| layers.outranking().map_or(own, |it| &it.definition));

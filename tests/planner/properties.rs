@@ -22,7 +22,9 @@ fn check_at_rest(simulation: &Simulation, plan: &Plan) -> Checked {
     prop_assert!(snapshot.policies.iter().all(|policy| policy.priority.0.fract() == 0.0));
 
     let suspends = simulation.world.flows.iter().any(|flow| flow.mode == Mode::Suspended);
-    for (queue, possible) in snapshot.queues.iter().zip(effects(snapshot, &snapshot.policies)) {
+    let all = effects(snapshot, &snapshot.policies);
+    let ties = all.iter().any(|possible| possible.len() > 1);
+    for (queue, possible) in snapshot.queues.iter().zip(all) {
         let planned = plan.queues.iter().find(|planned| planned.name == queue.name);
         let is_caught = possible.iter().any(|effect| effect.is_managed);
         prop_assert!(
@@ -31,10 +33,8 @@ fn check_at_rest(simulation: &Simulation, plan: &Plan) -> Checked {
             queue.name
         );
         let Some(planned) = planned else { continue };
-        // Under a tie or a suspended flow, the refused write is not the queue's own definition.
-        if let Some((wanted, cause)) =
-            planned.held.as_ref().filter(|_| possible.len() == 1 && !suspends)
-        {
+        // Under a tie or a suspended flow, there is no one state for the oracle to change.
+        if let Some((wanted, cause)) = planned.held.as_ref().filter(|_| !ties && !suspends) {
             prop_assert!(
                 simulation.would_lose(queue, wanted),
                 "{} is stalled: {cause}\nunder {:?}",

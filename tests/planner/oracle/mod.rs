@@ -119,6 +119,13 @@ impl Oracle<'_> {
     /// The keys that are known to come: its bindings', or else its name.
     fn keys(&self, queue: usize) -> Vec<&str> {
         let name = &self.snapshot.queues[queue].name;
+        // A wait queue holds what its origin has rejected.
+        let mut origins = self.snapshot.queues.iter();
+        if let Some(origin) =
+            origins.position(|it| name.starts_with(&format!("flowexp.{}.", it.name)))
+        {
+            return self.keys(origin);
+        }
         let bindings = self
             .snapshot
             .bindings
