@@ -78,7 +78,7 @@ fn hold(held: &mut Held, decision: &Decision, refusals: &[Refusal]) -> bool {
     let is_tied = |name: &str| {
         let decided =
             input.router.queue(name).and_then(|it| decision.queues[input.position(it)].as_ref());
-        decided.is_some_and(|it| it.current.is_tied())
+        decided.is_some_and(|it| it.current.ties_with_foreign())
     };
     let causes = refusals.iter().rev().filter_map(|it| Some((it.queue.as_ref()?, &it.cause)));
     let mut holds_more = false;

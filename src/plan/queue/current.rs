@@ -50,8 +50,8 @@ impl<'a> Current<'a> {
         [self.definition()].into_iter().chain(self.0.iter().skip(1).map(|it| it.definition))
     }
 
-    pub fn is_tied(&self) -> bool {
-        self.0.len() > 1
+    pub fn ties_with_foreign(&self) -> bool {
+        self.0.len() > 1 && self.0.iter().any(|contender| contender.tag.is_none())
     }
 
     pub fn includes(&self, policy: &str) -> bool {
