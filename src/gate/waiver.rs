@@ -96,10 +96,11 @@ impl Waiver {
         change: Change,
     ) -> Option<Evidence> {
         let terms = self.terms(self.cause_of(hazard, change.after));
+        let is_routed = self.has_flow && change.after.exchange().is_some();
         let accepted = match hazard {
             Hazard::Strands(loss) => self.accepts_stranding(loss, change),
             // The queue goes on dead-lettering, so no count rules out letters in flight.
-            Hazard::LeavesAtLeastOnce if terms.governed && !terms.approved => {
+            Hazard::LeavesAtLeastOnce if (terms.governed || is_routed) && !terms.approved => {
                 return Some(Evidence::Certain);
             }
             Hazard::Evicts(_)

@@ -58,7 +58,8 @@ impl QuickCheck {
     pub async fn run(&self, broker: impl Fn() -> Option<Management>) {
         let mut durations = VecDeque::new();
         loop {
-            let usual = durations.iter().min().copied().unwrap_or_default();
+            let usual = durations.iter().min().filter(|_| durations.len() == SAMPLES);
+            let usual = usual.copied().unwrap_or_default();
             sleep(PAUSE.max(usual * SHARE_OF_TIME)).await;
             let Some(broker) = broker() else { continue };
             let started = Instant::now();

@@ -214,3 +214,16 @@ fn a_residue_keeps_its_route_on_the_way_out_of_a_tie() {
     world.apply(&first);
     assert_eq!(world.definition("work")["dead-letter-exchange"], "dlx");
 }
+
+#[test]
+fn a_queue_that_another_flow_takes_over_keeps_at_least_once_with_its_inherited_route() {
+    let mut world = World::new();
+    world.queue("work", Quorum);
+    world.policy("base", ".*", 0, json!({"dead-letter-exchange": "dlx"}));
+    world.flow("h", work(json!({"deadLetter": null})));
+    world.flow("f", work(json!({"queues": {"pattern": "^w"}, "messageTTL": null})));
+    world.settle();
+    world.flow("h", work(json!({"deadLetter": null, "priority": 100})));
+    assert_eq!(errors(&world.settle(), "f"), [Reason::Conflict]);
+    assert_eq!(world.definition("work")["dead-letter-strategy"], "at-least-once");
+}
