@@ -224,6 +224,6 @@ fn a_queue_that_another_flow_takes_over_keeps_at_least_once_with_its_inherited_r
     world.flow("f", work(json!({"queues": {"pattern": "^w"}, "messageTTL": null})));
     world.settle();
     world.flow("h", work(json!({"deadLetter": null, "priority": 100})));
-    assert_eq!(errors(&world.settle(), "f"), [Reason::Conflict]);
+    assert_eq!(errors(&world.settle(), "f"), [Conflict]);
     assert_eq!(world.definition("work")["dead-letter-strategy"], "at-least-once");
 }
