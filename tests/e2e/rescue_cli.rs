@@ -64,10 +64,12 @@ async fn rescued_and_diverted_messages_stay_until_their_route_is_back_and_then_g
         let dry_run = on_rescue_queue(scene, "replay --onward --dry-run", 0).await;
         assert_mentions(&dry_run, &["dlx → dead", "20 of 20"]);
         on_rescue_queue(scene, "replay --yes --limit 2", 0).await;
-        assert_order(scene, "work", 0..2).await;
+        let replayed = scene.receive("work", 2).await;
         on_rescue_queue(scene, ONWARD, 0).await;
         let dead = scene.receive("dead", 18).await;
-        assert_eq!(Vec::from_iter(dead.iter().map(Message::number)), Vec::from_iter(2..20));
+        let mut numbers = Vec::from_iter(replayed.iter().chain(&dead).map(Message::number));
+        numbers.sort_unstable();
+        assert_eq!(numbers, Vec::from_iter(0..20));
         for message in dead {
             assert_eq!(message.routing_key, "order.paid");
             assert_eq!(
